@@ -1,0 +1,57 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+# An old generator, so that its code loads under every protobuf that we allow.
+PROTOC := .tools/protoc
+PROTOS := $(wildcard agent/tpuguard/wire/*.proto)
+
+.PHONY: demo test test-install lint format libtpu proto docs lock
+
+demo: $(VENV)/.agent
+	$(BIN)/tpuguard demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 4 $(ARGS)
+
+test-install:
+	tools/test-install.sh
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(VENV)/.dev
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+
+# Google's SDK, for the tests that use it: 500 MB, under Google's own licence.
+libtpu: $(VENV)/.dev
+	$(PIP) -r requirements/sdk.txt
+
+proto: $(PROTOC)/.done
+	$(PROTOC)/bin/python -m grpc_tools.protoc -Iagent --python_out=agent --pyi_out=agent $(PROTOS)
+
+docs: $(VENV)/.dev
+	$(BIN)/python tools/reference.py docs/reference.md
+
+lock: $(VENV)/.dev
+	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml -o requirements/agent.txt
+	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml requirements/dev.in \
+		-c requirements/agent.txt -o requirements/dev.txt
+
+$(VENV)/.agent: pyproject.toml requirements/agent.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) -c requirements/agent.txt -e .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.agent requirements/dev.txt
+	$(PIP) -r requirements/dev.txt
+	touch $@
+
+$(PROTOC)/.done:
+	$(PYTHON) -m venv $(PROTOC)
+	$(PROTOC)/bin/pip install --quiet --disable-pip-version-check grpcio-tools==1.71.0
+	touch $@

@@ -1,0 +1,3 @@
+from tpuguard.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Snapshots -> alerts that fire and resolve. Pure."""

@@ -1,0 +1,185 @@
+"""Every alert: when it applies, and what to do about it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tpuguard.model import DeviceState, Hold, Outcome, Severity
+from tpuguard.snapshot import Snapshot
+
+STARVED_INTERVALS = 20
+
+# What each hold means, and its override where there is one.
+HOLDS = {
+    Hold.SETTLING: "a chip, its holder or the vBAR agent changed recently (--settle sets the wait)",
+    Hold.IDLE: "no job holds the chips (--allow-idle-reads overrides this)",
+    Hold.PARTLY_HELD: "some chips have no job (--allow-idle-reads overrides this)",
+    Hold.HOLDER_EXITING: "the job is exiting or closing its chips",
+    Hold.UNBOUND: "a chip has no driver or has vanished",
+    Hold.NO_CHIPS: "the host has no known TPU (--pci-id adds one)",
+    Hold.BLIND: "the chips or their holders cannot be seen",
+    Hold.BACKOFF: "the last reads failed",
+    Hold.CORRUPTION: "the device plugin logged a checksum error",
+    Hold.VBAR_AGENT_MEMORY: "the vBAR agent is near its memory limit (--vbar-memory-ratio sets how near)",
+    Hold.POD_CHANGING: "a TPU pod is starting or terminating",
+    Hold.MAINTENANCE: "the node is about to be stopped",
+    Hold.PAUSED: "the node has the label or annotation tpuguard/pause=true (remove it to resume)",
+    Hold.DUPLICATE_AGENT: "another tpuguard is reading on this node",
+}
+
+
+@dataclass(frozen=True)
+class Alert:
+    name: str
+    severity: Severity
+    # The message while the alert applies, else None.
+    check: Callable[[Snapshot], str | None]
+    action: str
+    # A running total of the fault's occurrences, for summaries.
+    count: Callable[[Snapshot], int] = lambda _: 0
+
+
+def explain(holds: frozenset[Hold]) -> str:
+    return "; ".join(f"{hold}: {HOLDS[hold]}" for hold in Hold if hold in holds)
+
+
+def _failure(snapshot: Snapshot, *outcomes: Outcome) -> str | None:
+    return snapshot.failure[1] if snapshot.failure and snapshot.failure[0] in outcomes else None
+
+
+def _vbar_agent_crashed(snapshot: Snapshot) -> str | None:
+    lost_at = snapshot.vbar_agent_lost_at
+    if lost_at is None or (snapshot.look.vbar_agent and snapshot.now - lost_at > snapshot.policy.settle):
+        return None
+    return "vbar_control_agent ended. A slice that starts now may fail to initialise."
+
+
+def _checksum_error(snapshot: Snapshot) -> str | None:
+    if detail := _failure(snapshot, Outcome.CHECKSUM):
+        return f"A read returned corrupt data, which was dropped: {detail}"
+    return "The device plugin logged a checksum error." if Hold.CORRUPTION in snapshot.holds else None
+
+
+def _invalid_reading(snapshot: Snapshot) -> str | None:
+    detail = _failure(snapshot, Outcome.INVALID)
+    return detail and f"A reading was rejected: {detail}"
+
+
+_SILENT_FAILURES = (Outcome.TIMEOUT, Outcome.UNAVAILABLE, Outcome.ERROR)
+
+
+def _reads_failing(snapshot: Snapshot) -> str | None:
+    detail = _failure(snapshot, *_SILENT_FAILURES)
+    return detail and f"The {snapshot.backend.name} backend cannot read: {detail}"
+
+
+def _chip_unbound(snapshot: Snapshot) -> str | None:
+    lost = [d for d in snapshot.look.devices if d.state in (DeviceState.UNBOUND, DeviceState.MISSING)]
+    return ", ".join(f"{device.address} is {device.state}" for device in lost) or None
+
+
+def _blind(snapshot: Snapshot) -> str | None:
+    return f"Not reading: {snapshot.look.blindness}" if Hold.BLIND in snapshot.holds else None
+
+
+def _vbar_agent_memory(snapshot: Snapshot) -> str | None:
+    memory = snapshot.look.vbar_agent.memory if snapshot.look.vbar_agent else None
+    if Hold.VBAR_AGENT_MEMORY not in snapshot.holds or not memory or not memory.limit:
+        return None
+    return f"vbar_control_agent uses {memory.anonymous / memory.limit:.0%} of its memory limit."
+
+
+def _metrics_held(snapshot: Snapshot) -> str | None:
+    if not snapshot.starved:
+        return None
+    since, holds = snapshot.starved
+    if snapshot.now - since < STARVED_INTERVALS * snapshot.policy.interval:
+        return None
+    return f"A job has run for {snapshot.now - since:.0f}s with no host metrics. {explain(holds)}."
+
+
+def _while_holding(hold: Hold, message: str) -> Callable[[Snapshot], str | None]:
+    return lambda snapshot: message if hold in snapshot.holds else None
+
+
+CATALOGUE = (
+    Alert(
+        "VbarAgentCrashed",
+        Severity.CRITICAL,
+        _vbar_agent_crashed,
+        "Check that it came back, and look for other programs that poll TPU metrics on this node.",
+        lambda snapshot: snapshot.tally.vbar_agent_exits,
+    ),
+    Alert(
+        "ChecksumError",
+        Severity.ERROR,
+        _checksum_error,
+        "A read probably met a device reset. If it repeats, look for other pollers and raise --interval.",
+        lambda snapshot: snapshot.tally.reads[Outcome.CHECKSUM],
+    ),
+    Alert(
+        "InvalidReading",
+        Severity.WARNING,
+        _invalid_reading,
+        "Check that the address is the vBAR agent's. If it is, please report this message.",
+        lambda snapshot: snapshot.tally.reads[Outcome.INVALID],
+    ),
+    Alert(
+        "ReadsFailing",
+        Severity.WARNING,
+        _reads_failing,
+        "Check that the server runs and that its address is right. Reads resume by themselves.",
+        lambda snapshot: sum(snapshot.tally.reads[outcome] for outcome in _SILENT_FAILURES),
+    ),
+    Alert(
+        "VbarAgentMemoryHigh",
+        Severity.WARNING,
+        _vbar_agent_memory,
+        "Reads are held until it falls. Stop other pollers on this node.",
+    ),
+    Alert(
+        "NoChips",
+        Severity.WARNING,
+        _while_holding(Hold.NO_CHIPS, "This host has no known TPU."),
+        "Check --host-root, add a new kind of chip with --pci-id, or try --backend fake.",
+    ),
+    Alert(
+        "ChipUnbound",
+        Severity.ERROR,
+        _chip_unbound,
+        "Read the node's kernel log. If the chip was removed on purpose, restart tpuguard.",
+    ),
+    Alert(
+        "AgentBlind",
+        Severity.ERROR,
+        _blind,
+        "Give the agent the host's /sys and /proc under --host-root, uid 0, the capabilities SYS_PTRACE "
+        "and DAC_READ_SEARCH, and no AppArmor profile.",
+    ),
+    Alert(
+        "DuplicateAgent",
+        Severity.WARNING,
+        _while_holding(Hold.DUPLICATE_AGENT, "Another tpuguard holds this node's lock."),
+        "Remove one of the two. This one takes over by itself when the other stops.",
+    ),
+    Alert(
+        "MetricsHeld",
+        Severity.WARNING,
+        _metrics_held,
+        "Mend the cause that the message names, or use its override.",
+    ),
+    Alert(
+        "RuntimeUnavailable",
+        Severity.INFO,
+        lambda snapshot: (
+            snapshot.runtime_problem
+            and f"No duty cycle or HBM bytes from the job: {snapshot.runtime_problem}"
+        ),
+        "Host metrics are not affected. If the job serves metrics elsewhere, set --runtime-address.",
+    ),
+    Alert(
+        "InternalError",
+        Severity.ERROR,
+        lambda snapshot: "; ".join(f"{name}: {error}" for name, error in snapshot.faults.items()) or None,
+        "The agent retries by itself. Please report this message.",
+    ),
+)

@@ -1,0 +1,24 @@
+import sys
+from typing import Any
+
+import click
+
+from tpuguard.app import Agent
+from tpuguard.cli.run_options import OPTIONS, to_settings
+from tpuguard.cli.signals import stop_on_signals
+from tpuguard.model import Notice, Severity
+from tpuguard.outputs.log import Log
+
+
+@click.command("run", params=list(OPTIONS))
+def command(**values: Any) -> None:
+    """Run the agent."""
+    settings = to_settings(**values)
+    stop = stop_on_signals()
+    # Each system call of a look waits this long for the GIL when another thread is busy.
+    sys.setswitchinterval(0.0005)
+    log = Log(sys.stdout.fileno(), settings.log_format)
+    with Agent(settings, log.emit).running():
+        stop.wait()
+    log.emit(Notice("Stopped", Severity.INFO, "tpuguard stopped."))
+    log.close()

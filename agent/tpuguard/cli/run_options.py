@@ -1,0 +1,131 @@
+"""The flags of `tpuguard run`, each of which is also a TPUGUARD_ variable."""
+
+import difflib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tpuguard.backends.fake import STEPS
+from tpuguard.cli.types import ADDRESS, DURATION, ENDPOINT, HOST, PCI_IDS, Parsed
+from tpuguard.model import SetupError
+from tpuguard.settings import Settings
+
+FLOOR = 10.0
+LOWEST_INTERVAL = 0.01
+
+
+def _option(flag: str, description: str, *names: str, **details: Any) -> click.Option:
+    variable = "TPUGUARD_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.Option([flag, *names], help=description, envvar=variable, show_envvar=True, **details)
+
+
+def _script(text: str) -> tuple[str, ...]:
+    steps = tuple(step.strip() for step in text.split(","))
+    for step in set(steps) - set(STEPS):
+        float(step)
+    return steps
+
+
+def _share(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise ValueError(text)
+    return float(text)
+
+
+OPTIONS = (
+    _option(
+        "--host-root",
+        "The folder that holds the host's sys and proc.",
+        type=click.Path(exists=True, file_okay=False, readable=False, path_type=Path),
+        default="/",
+    ),
+    _option(
+        "--backend",
+        "Where host metrics come from.",
+        type=click.Choice(["vbar", "libtpu", "fake"]),
+        default="vbar",
+    ),
+    _option(
+        "--listen", "The address for HTTP. No host means all.", type=ENDPOINT, default=str(Settings.listen)
+    ),
+    _option(
+        "--interval",
+        "The least time from the end of one read to the start of the next.",
+        type=DURATION,
+        default=f"{Settings.interval:g}s",
+    ),
+    _option(
+        "--settle",
+        "How long the host must be unchanged before a read.",
+        type=DURATION,
+        default=f"{Settings.settle:g}s",
+    ),
+    _option(
+        "--allow-fast-polling", "Allow an interval or settle time under 10s. For test nodes.", is_flag=True
+    ),
+    _option("--allow-idle-reads", "Also read idle and partly held hosts, which is less safe.", is_flag=True),
+    _option("--observe-only", "Make no read, and count those that would have been made.", is_flag=True),
+    _option(
+        "--vbar-address",
+        "The vBAR agent. Without it: GKE's socket if that exists, else port 8353 at --host-ip.",
+        type=ADDRESS,
+    ),
+    _option("--host-ip", "The node's own address.", type=HOST, default=Settings.host_ip),
+    _option(
+        "--vbar-memory-ratio",
+        "Hold while the vBAR agent's anonymous memory is above this share of its limit.",
+        type=Parsed("ratio", _share, "a number above 0 and up to 1, such as 0.9"),
+        default=Settings.vbar_memory_ratio,
+    ),
+    _option("--runtime-address", "The job's own metrics port. Without it: 127.0.0.1:8431.", type=ADDRESS),
+    _option("--runtime-histograms", "Also export the job's latency histograms: many series.", is_flag=True),
+    _option(
+        "--pci-id", "Treat this device as a TPU too. May be repeated.", "pci_ids", type=PCI_IDS, multiple=True
+    ),
+    _option(
+        "--fake-script",
+        "What the fake backend plays, in a loop: outcomes and TensorCore percentages, as in 80,5,checksum.",
+        type=Parsed("steps", _script, f"a list of numbers and {', '.join(STEPS)}, with commas between"),
+        default="ok",
+    ),
+    _option(
+        "--log-format",
+        "With auto: text on a terminal, else JSON.",
+        type=click.Choice(["auto", "json", "text"]),
+        default="auto",
+    ),
+)
+
+
+def pick(*flags: str) -> list[click.Parameter]:
+    return [option for option in OPTIONS if option.opts[0] in flags]
+
+
+def to_settings(
+    *, allow_fast_polling: bool = False, pci_ids: Sequence[tuple[tuple[int, int], ...]] = (), **values: Any
+) -> Settings:
+    _refuse_misspelt_variables()
+    settings = Settings(pci_ids=tuple(pci_id for group in pci_ids for pci_id in group), **values)
+    for name, seconds in (("interval", settings.interval), ("settle", settings.settle)):
+        if seconds < FLOOR and not allow_fast_polling:
+            raise SetupError(
+                f"--{name} (TPUGUARD_{name.upper()}) {seconds:g}s is below the {FLOOR:g}s floor: "
+                f"reading this soon can crash vbar_control_agent. Use {FLOOR:g}s or more, "
+                "or pass --allow-fast-polling on a test node."
+            )
+    if settings.interval < LOWEST_INTERVAL:
+        raise SetupError(f"--interval {settings.interval:g}s is too short. Use {LOWEST_INTERVAL:g}s or more.")
+    return settings
+
+
+def _refuse_misspelt_variables() -> None:
+    # A misspelt TPUGUARD_OBSERVE_ONLY would read. Unlike names pass: Kubernetes adds some for Services.
+    known = {str(option.envvar).removeprefix("TPUGUARD_") for option in OPTIONS}
+    for variable in os.environ:
+        name = variable.removeprefix("TPUGUARD_")
+        if name != variable and name not in known:
+            for meant in difflib.get_close_matches(name.upper(), known, n=1, cutoff=0.8):
+                raise SetupError(f"{variable} is not a setting. Use TPUGUARD_{meant}, or unset it.")

@@ -1,0 +1,83 @@
+"""The kinds of value that flags take."""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from tpuguard.settings import Endpoint
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_PART = r"(\d+(?:\.\d+)?|\.\d+) ?(ms|s|m|h)"
+_LONGEST_DURATION = 7 * 24 * 3600
+# sockaddr_un has room for 107 bytes and a terminator.
+_LONGEST_SOCKET_PATH = 107
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """A type made from a function that raises ValueError, and the way out to show when it does."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any], advice: str) -> None:
+        self.name = name
+        self._parse = parse
+        self._advice = advice
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not isinstance(value, str):
+            return value
+        try:
+            return self._parse(value.strip())
+        except ValueError:
+            self.fail(f"{value!r} is not {self._advice}.", param, ctx)
+
+
+def _duration(text: str) -> float:
+    if not re.fullmatch(f"(?:{_PART})+", text):
+        raise ValueError(text)
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
+    if not 0 < seconds <= _LONGEST_DURATION:
+        raise ValueError(text)
+    return seconds
+
+
+def _host(text: str) -> str:
+    if ":" in text:
+        return str(ipaddress.IPv6Address(text.removeprefix("[").removesuffix("]")))
+    if not re.fullmatch(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", text, re.ASCII):
+        raise ValueError(text)
+    return text
+
+
+def _endpoint(text: str) -> Endpoint:
+    match = re.fullmatch(r"(\[.+\]|[^:]*):(\d{1,5})", text, re.ASCII)
+    if not match or int(match[2]) > 65535:
+        raise ValueError(text)
+    return Endpoint(match[1] and _host(match[1]), int(match[2]))
+
+
+def _address(text: str) -> str:
+    if match := re.fullmatch(r"unix:(?://)?(/.+)", text):
+        if len(match[1].encode()) > _LONGEST_SOCKET_PATH:
+            raise ValueError(text)
+        return f"unix://{match[1]}"
+    endpoint = _endpoint(text)
+    if not endpoint.host or not endpoint.port:
+        raise ValueError(text)
+    return str(endpoint)
+
+
+def _pci_ids(text: str) -> tuple[tuple[int, int], ...]:
+    pattern = r"(?:0x)?([0-9a-f]{1,4}):(?:0x)?([0-9a-f]{1,4})"
+    matches = [re.fullmatch(pattern, part) for part in text.lower().split(",") if part]
+    if not all(matches):
+        raise ValueError(text)
+    return tuple((int(match[1], 16), int(match[2], 16)) for match in matches if match)
+
+
+DURATION = Parsed("duration", _duration, "a duration above zero and up to a week, such as 0.2s, 30s or 2m")
+HOST = Parsed("host", _host, "an IP address or a host name")
+ENDPOINT = Parsed("host:port", _endpoint, "an address such as :10431, 127.0.0.1:10431 or [::1]:10431")
+ADDRESS = Parsed("address", _address, "host:port, or unix:///path with a path of at most 107 bytes")
+PCI_IDS = Parsed("vendor:device", _pci_ids, "a PCI id in hex, such as 1ae0:006f")

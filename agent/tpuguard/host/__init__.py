@@ -1,0 +1,1 @@
+"""What sysfs and procfs show. Nothing here opens a device or writes a file."""

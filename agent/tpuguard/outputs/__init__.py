@@ -1,0 +1,1 @@
+"""Snapshots and alerts, in the forms that people and scrapers read."""

@@ -1,0 +1,14 @@
+"""What the vBAR failure looks like in text."""
+
+# The kernel keeps 15 bytes of a process's name.
+VBAR_AGENT_NAME = "vbar_control_ag"
+DEVICE_PLUGIN_NAMES = ("tpu-device-plug", "tpu_device_plug")
+
+CHECKSUM_ERROR = "checksum didn't match with the metrics data. Corrupt data found"
+# Either half is enough, and neither has the apostrophe, which loggers escape in several ways.
+CHECKSUM_MARKS = ("match with the metrics data", "corrupt data found")
+
+
+def is_checksum_error(text: str) -> bool:
+    lowered = text.lower()
+    return any(mark in lowered for mark in CHECKSUM_MARKS)

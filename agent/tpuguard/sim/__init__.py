@@ -1,0 +1,1 @@
+"""A simulated TPU host, for the demo and for tests."""

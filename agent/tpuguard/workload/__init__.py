@@ -1,0 +1,1 @@
+"""Whose job holds the chips, and that job's own metrics."""
