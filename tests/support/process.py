@@ -1,0 +1,75 @@
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+import urllib.request
+
+from tests.support.page import Page
+
+TPUGUARD = [sys.executable, "-m", "tpuguard"]
+FAST = ["--interval", "0.2s", "--settle", "0.2s", "--allow-fast-polling"]
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def eventually(check, timeout=30, pause=0.05):
+    """The first true result. The time-out only bounds a failure, and measures nothing."""
+    deadline = time.monotonic() + timeout
+    while not (result := check()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(pause)
+    return result
+
+
+def tpuguard(*arguments, env=None, **options):
+    command = [*TPUGUARD, *map(str, arguments)]
+    environment = os.environ | (env or {})
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60, **options)
+
+
+class AgentProcess:
+    """`tpuguard run`, as a user starts it."""
+
+    def __init__(self, log_path, arguments, env=None, prefix=()):
+        self._log_path = log_path
+        with log_path.open("w") as log:
+            self.process = subprocess.Popen(
+                [*prefix, *TPUGUARD, "run", "--listen", "127.0.0.1:0", *FAST, *map(str, arguments)],
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                env=os.environ | (env or {}),
+            )
+
+    def wait_until_started(self):
+        started = eventually(lambda: self.log or self.process.poll() is not None)
+        self.port = int(re.search(r"serves \S+:(\d+)\. ", started[0]["message"])[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    @property
+    def log(self):
+        return [json.loads(line) for line in self._log_path.read_text().split("\n")[:-1]]
+
+    def alerts(self, name):
+        return [line["state"] for line in self.log if line.get("alert") == name]
+
+    def message(self, name):
+        return next(line["message"] for line in self.log if line.get("alert") == name)
+
+    def get(self, path, **headers):
+        return DIRECT.open(urllib.request.Request(self.url + path, headers=headers), timeout=20)
+
+    @property
+    def status(self):
+        return json.load(self.get("/status"))
+
+    @property
+    def page(self):
+        return Page(self.get("/metrics").read().decode())
+
+    def page_when(self, check):
+        return eventually(lambda: check(page := self.page) and page)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()

@@ -1,0 +1,77 @@
+import pytest
+
+from tpuguard.host.cgroup import find_memory_cgroup
+from tpuguard.host.chips import Chips
+from tpuguard.model import Look, Memory
+from tpuguard.sim import replies
+from tpuguard.sim.tree import create_devices
+
+
+@pytest.mark.parametrize(
+    ("generation", "devices"),
+    [("v2", 8), ("v3", 8), ("v4", 4), ("v5e", 4), ("v5p", 4), ("v6e", 4), ("7x", 8)],
+)
+def test_every_generation_is_found_and_read(make_rig, generation, devices):
+    rig = make_rig(generation=generation)
+    rig.reading_job()
+    assert [device["generation"] for device in rig.agent.status()["devices"]] == [generation] * devices
+    assert rig.page.value("tpu_chips") == len(rig.page.tensorcore) == 4
+
+
+def test_a_v3_host_with_four_single_devices_has_four_chips(root):
+    for device in create_devices(root, "v6e", 4, 0):
+        (device.folder / "device").write_text("0x0027\n")
+        (device.folder / "subsystem_device").write_text("0x004f\n")
+    assert Look(0, Chips(root).read()).layout.chips == 4
+
+
+def test_a_reply_for_each_device_carries_core(make_rig):
+    rig = make_rig(generation="7x")
+    rig.vbar.reply = replies.host_metrics(8).SerializeToString()
+    rig.reading_job()
+    assert rig.page.value("tpu_tensorcore_utilization_ratio", chip="1", core="1") == 0.7616
+
+
+def test_pci_id_adds_a_device(root):
+    [device] = create_devices(root, "v6e", 1, 0)
+    (device.folder / "device").write_text("0x00aa\n")
+    assert Chips(root).read() == ()
+    assert [d.generation.name for d in Chips(root, [(0x1AE0, 0xAA)]).read()] == ["unknown"]
+
+
+def test_the_cdev_interface_has_no_group_descriptor(make_rig):
+    rig = make_rig(chips=1)
+    (rig.host.devices[0].folder / "vfio-dev/vfio7").mkdir(parents=True)
+    job = rig.host.spawn("python3")
+    job.open("/dev/vfio/devices/vfio7")
+    rig.host.devices[0].set_enable(1)
+    assert rig.reads_during(62) == 1
+
+
+V1 = {
+    "memory.usage_in_bytes": "900",
+    "memory.limit_in_bytes": "1000",
+    "memory.stat": "rss 1\ntotal_rss 500\ntotal_inactive_file 300\n",
+}
+V2 = {"memory.current": "900", "memory.max": "1000", "memory.stat": "anon 500\ninactive_file 300\n"}
+
+
+@pytest.mark.parametrize(
+    ("listing", "mount", "files", "limit"),
+    [
+        ("5:cpu,cpuacct:/x\n4:memory:/kubepods/pod1/c[1]\n0::/\n", "memory", V1, 1000),
+        ("4:memory:/kubepods/pod1/c[1]\n", "memory", V1 | {"memory.limit_in_bytes": str(2**63 - 4096)}, None),
+        ("0::/kubepods/pod1/c[1]\n", "", V2, 1000),
+        ("0::/kubepods/pod1/c[1]\n", "", V2 | {"memory.max": "max\n"}, None),
+        ("0::/../../pod1/c[1]\n", "", V2, 1000),
+    ],
+    ids=["v1", "v1 without a limit", "v2", "v2 without a limit", "from another cgroup namespace"],
+)
+def test_memory_against_the_cgroup_limit(root, listing, mount, files, limit):
+    folder = root / "sys/fs/cgroup" / mount / "kubepods/pod1/c[1]"
+    folder.mkdir(parents=True)
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    (root / "proc/7").mkdir(parents=True)
+    (root / "proc/7/cgroup").write_text(listing)
+    assert find_memory_cgroup(root, 7).read() == Memory(working_set=600, anonymous=500, limit=limit)

@@ -1,0 +1,118 @@
+"""Arbitrary histories of looks and reads, checked against the rules restated in plain terms."""
+
+import math
+from dataclasses import replace
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+
+from tpuguard.backends.vbar import VbarBackend, parse_reply
+from tpuguard.guard import ledger
+from tpuguard.model import Device, Generation, Holder, Look, Memory, Outcome, Policy, ReadError, VbarAgent
+from tpuguard.sim import replies
+from tpuguard.snapshot import Sources, assemble
+
+HELD = Device("", Generation("v6e"), driver="vfio-pci", enable=1, holder=Holder(10, 1, "job", (3,)))
+DEVICES = {
+    "held": HELD,
+    "held by another": replace(HELD, holder=Holder(11, 2, "job", (3,))),
+    "reopened": replace(HELD, holder=Holder(10, 1, "job", (4,))),
+    "exiting": replace(HELD, holder=Holder(10, 1, "job", (3,), exiting=True)),
+    "idle": replace(HELD, enable=0, holder=None, vacant=True),
+    "unseen": replace(HELD, holder=None),
+    "unbound": replace(HELD, enable=0, holder=None, driver=None),
+    "missing": Device("", Generation("v6e"), present=False),
+}
+TROUBLES = ["blind", "duplicate", "memory"]
+GOOD = parse_reply(replies.host_metrics(2).SerializeToString())
+FAILURES = [Outcome.CHECKSUM, Outcome.INVALID, Outcome.TIMEOUT, Outcome.UNAVAILABLE, Outcome.ERROR]
+
+
+class GateMachine(RuleBasedStateMachine):
+    @initialize(interval=st.sampled_from([10, 30]), settle=st.sampled_from([10, 45]), idle=st.booleans())
+    def start(self, interval, settle, idle):
+        self.policy = Policy(interval, settle, allow_idle_reads=idle)
+        self.now, self.chips, self.trouble, self.vbar_pid = 0.0, ["held", "held"], None, 1
+        self.quiet_until = max(interval, settle)
+        self.last_end, self.failures, self.good_at, self.corrupt_at = -math.inf, 0, None, None
+        self.ledger = ledger.start(self.host(), self.policy, VbarBackend.traits)
+
+    def host(self):
+        devices = tuple(replace(DEVICES[kind], address=str(n)) for n, kind in enumerate(self.chips))
+        agent = VbarAgent(self.vbar_pid, 1, Memory(0, 95 if self.trouble == "memory" else 50, 100))
+        blindness = "denied" if self.trouble == "blind" else None
+        return Look(self.now, devices, blindness, agent, self.trouble == "duplicate", self.corrupt_at)
+
+    def look(self, changed=False, wait=0):
+        if changed:
+            self.quiet_until = max(self.quiet_until, self.now + max(self.policy.settle, wait))
+            self.good_at = None
+        self.ledger = ledger.after_look(self.ledger, self.host())
+        assert self.ledger.may_read == self.safe_and_due()
+        shown = any(sample.number for sample in assemble(self.ledger, Sources(), self.now).samples)
+        assert shown == (self.good_at is not None and self.now - self.good_at <= 3 * self.policy.interval)
+
+    def safe_and_due(self):
+        fine = {"held", "held by another", "reopened"}
+        fine |= {"idle", "unseen"} if self.policy.allow_idle_reads else set()
+        return (
+            set(self.chips) <= fine
+            and self.trouble is None
+            and self.now >= self.quiet_until
+            and (self.corrupt_at is None or self.now - self.corrupt_at >= self.policy.settle)
+            and self.now - self.last_end >= self.policy.interval * min(2**self.failures, 20)
+        )
+
+    @rule(chip=st.integers(0, 1), kind=st.sampled_from(list(DEVICES)))
+    def a_chip_changes(self, chip, kind):
+        changed, self.chips[chip] = self.chips[chip] != kind, kind
+        self.look(changed)
+
+    @rule(trouble=st.sampled_from(TROUBLES))
+    def trouble_comes(self, trouble):
+        before, self.trouble = self.trouble, trouble
+        took_over = before == "duplicate" != trouble
+        self.look(took_over or (before == "blind") != (trouble == "blind"), took_over * self.policy.interval)
+
+    @rule()
+    def all_is_mended(self):
+        if self.trouble:
+            self.trouble_comes(None)
+        for chip in (0, 1):
+            self.a_chip_changes(chip, "held")
+
+    @rule()
+    def the_vbar_agent_restarts(self):
+        self.vbar_pid += 1
+        self.look(changed=True)
+
+    @rule()
+    def we_are_stopped_for_a_while(self):
+        self.now += 11
+        self.look(changed=True)
+
+    @rule(looks=st.integers(1, 40), result=st.sampled_from([None] * 5 + FAILURES), raced=st.booleans())
+    def time_passes(self, looks, result, raced):
+        for _ in range(looks):
+            self.now += 5
+            self.look()
+            if self.ledger.may_read:
+                self.read(result, raced)
+
+    def read(self, failure, raced):
+        epoch, started = self.ledger.gate.epoch, self.now
+        self.now += 1
+        self.the_vbar_agent_restarts() if raced else self.look()
+        attempt = ledger.Attempt(epoch, started, self.now, ReadError(failure, "") if failure else GOOD)
+        self.ledger, self.last_end = ledger.after_read(self.ledger, attempt, jitter=0), self.now
+        if failure:
+            self.failures += 1
+            self.good_at = None if failure in (Outcome.CHECKSUM, Outcome.INVALID) else self.good_at
+        elif not raced:
+            self.failures, self.good_at = 0, self.now
+        self.look()
+
+
+TestGateMachine = GateMachine.TestCase
+TestGateMachine.settings = settings(max_examples=150, stateful_step_count=30)
