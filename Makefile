@@ -5,6 +5,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 # An old generator, so that its code loads under every protobuf that we allow.
 PROTOC := .tools/protoc
 PROTOS := $(wildcard agent/tpuguard/wire/*.proto)
+export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: demo test test-install lint format libtpu proto docs lock
 

@@ -25,7 +25,8 @@ class TestNoReadUnlessTheGateIsOpen:
 
     def test_the_look_comes_after_the_backend_is_ready(self, rig):
         job = rig.reading_job()
-        rig.backend.prepare = lambda: next(rig.host.crash(job))
+        dying = rig.host.crash(job, memory_gib=1000)
+        rig.backend.prepare = lambda: rig.time.sleep(min(next(dying), 0.01))
         assert rig.reads_during(90) == 0
 
     def test_a_look_that_has_grown_old_permits_nothing(self, rig, monkeypatch):
