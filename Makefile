@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11
 # An old generator, so that its code loads under every protobuf that we allow.
 PROTOC := .tools/protoc
 PROTOS := $(wildcard agent/tpuguard/wire/*.proto)
@@ -39,9 +40,9 @@ docs: $(VENV)/.dev
 	$(BIN)/python tools/reference.py docs/reference.md
 
 lock: $(VENV)/.dev
-	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml -o requirements/agent.txt
-	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml requirements/dev.in \
-		-c requirements/agent.txt -o requirements/dev.txt
+	$(COMPILE) pyproject.toml -o requirements/agent.txt
+	$(COMPILE) requirements/build.in -o requirements/build.txt
+	$(COMPILE) pyproject.toml requirements/dev.in -c requirements/agent.txt -o requirements/dev.txt
 
 $(VENV)/.agent: pyproject.toml requirements/agent.txt
 	$(PYTHON) -m venv $(VENV)
