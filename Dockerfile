@@ -1,0 +1,44 @@
+# Any image with Python 3.11 or later, its venv module, pip and libstdc++.
+ARG BASE_IMAGE=python:3.11-slim
+
+FROM ${BASE_IMAGE} AS build
+# true adds Google's SDK for --backend libtpu: 500 MB, under Google's own licence.
+ARG WITH_LIBTPU=false
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
+WORKDIR /src
+
+# With any wheel in wheelhouse/, every package comes from there and no index is asked.
+COPY wheelhouse/ wheelhouse/
+RUN if ls wheelhouse/*.whl >/dev/null 2>&1; then \
+        printf '[global]\nno-index = true\nfind-links = /src/wheelhouse\n' >/etc/pip.conf; \
+    fi
+
+COPY requirements/ requirements/
+RUN case "$WITH_LIBTPU" in \
+        true) sdk=libtpu ;; \
+        false) sdk= ;; \
+        *) echo "WITH_LIBTPU must be true or false" >&2; exit 1 ;; \
+    esac \
+    && python -m venv /opt/build \
+    && /opt/build/bin/pip install --quiet -r requirements/build.txt \
+    && python -m venv --without-pip /opt/tpuguard \
+    && /opt/build/bin/pip --python /opt/tpuguard/bin/python install --quiet \
+        -r requirements/agent.txt -c requirements/sdk.txt $sdk
+
+COPY pyproject.toml README.md LICENSE ./
+COPY agent/ agent/
+# A dependency that the pins lack fails the check, and is never fetched unpinned.
+RUN /opt/build/bin/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir dist . \
+    && /opt/build/bin/pip --python /opt/tpuguard/bin/python install --quiet --no-deps dist/*.whl \
+    && /opt/build/bin/pip --python /opt/tpuguard/bin/python check
+
+FROM ${BASE_IMAGE}
+LABEL org.opencontainers.image.title=tpuguard org.opencontainers.image.licenses=Apache-2.0
+# The official images ship no bytecode for the standard library, and a read-only root cannot cache it.
+RUN python -m compileall -q -x '/(site-packages|test|tests|lib2to3|idlelib)/' \
+    "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
+COPY --from=build /opt/tpuguard /opt/tpuguard
+ENV PATH=/opt/tpuguard/bin:$PATH
+EXPOSE 10431
+ENTRYPOINT ["tpuguard"]
+CMD ["run"]

@@ -1,0 +1,89 @@
+{{/* What the schema cannot say, or cannot explain. Each of these would otherwise fail on every node. */}}
+{{- define "tpuguard.checks" -}}
+{{- if not .Values.image.repository -}}
+  {{- fail "image.repository is required: no image is published. Build the Dockerfile, push it, and pass --set image.repository=REGISTRY/tpuguard." -}}
+{{- end -}}
+{{- if and .Values.tls.enabled (not .Values.tls.secretName) -}}
+  {{- fail "tls.enabled needs tls.secretName: a Secret with tls.crt and tls.key." -}}
+{{- end -}}
+{{- if not (or .Values.serviceAccount.create .Values.serviceAccount.name) -}}
+  {{- fail "serviceAccount.create=false needs serviceAccount.name: the account to run as." -}}
+{{- end -}}
+{{- if and (eq .Values.profile "default") (not .Values.hostPaths.proc) -}}
+  {{- fail "hostPaths.proc is empty, so the agent would see no job. Use profile=minimal to run without it." -}}
+{{- end -}}
+{{- include "tpuguard.checkPace" . -}}
+{{- include "tpuguard.checkApi" . -}}
+{{- include "tpuguard.checkMemory" . -}}
+{{- include "tpuguard.checkExtras" . -}}
+{{- end }}
+
+{{- define "tpuguard.checkPace" -}}
+{{- $units := dict "ms" 0.001 "s" 1 "m" 60 "h" 3600 -}}
+{{- range $name, $text := pick .Values "interval" "settle" -}}
+  {{- $seconds := 0.0 -}}
+  {{- range regexFindAll "[0-9.]+[a-z]+" $text -1 -}}
+    {{- $seconds = addf $seconds (mulf (regexFind "[0-9.]+" .) (get $units (regexFind "[a-z]+" .))) -}}
+  {{- end -}}
+  {{- if and (lt $seconds 10.0) (not $.Values.allowFastPolling) -}}
+    {{- fail (printf "%s %s is below the 10s floor: reading this soon can crash vbar_control_agent. Use 10s or more, or set allowFastPolling on a test node." $name $text) -}}
+  {{- end -}}
+  {{- if or (lt $seconds 0.01) (gt $seconds 604800.0) -}}
+    {{- fail (printf "%s %s is out of range. Use 10ms to 168h." $name $text) -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
+{{- define "tpuguard.checkApi" -}}
+{{- $api := .Values.kubernetes -}}
+{{- range $name, $used := dict "profile=minimal" (eq .Values.profile "minimal") "kubernetes.nodeCondition" $api.nodeCondition "kubernetes.podLabels" $api.podLabels -}}
+  {{- if and $used (not $api.enabled) -}}
+    {{- fail (printf "%s needs the API server. Drop it, or set kubernetes.enabled=true." $name) -}}
+  {{- end -}}
+{{- end -}}
+{{- $keys := dict -}}
+{{- range $api.podLabels -}}
+  {{- $label := regexReplaceAll "[^A-Za-z0-9]" . "_" -}}
+  {{- if hasKey $keys $label -}}
+    {{- fail (printf "kubernetes.podLabels: %s and %s would both be exported as label_%s. Keep one." (get $keys $label) . $label) -}}
+  {{- end -}}
+  {{- $_ := set $keys $label . -}}
+{{- end -}}
+{{- end }}
+
+{{- define "tpuguard.checkMemory" -}}
+{{- $limit := (include "tpuguard.resources" . | fromYaml).limits.memory | toJson | trimAll "\"" -}}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 -}}
+{{- $bytes := mulf (regexFind "[0-9.]+" $limit) (get $units (regexFind "[A-Za-z]+" $limit)) -}}
+{{- $least := ternary 256 80 (eq .Values.backend "libtpu") -}}
+{{- if lt $bytes (mulf $least $units.Mi) -}}
+  {{- fail (printf "resources.limits.memory %s is too little for backend=%s. Use %dMi or more." $limit .Values.backend $least) -}}
+{{- end -}}
+{{- end }}
+
+{{/* These flags go with a check, a mount, a permission or a probe, which a bare flag would miss. */}}
+{{- define "tpuguard.checkExtras" -}}
+{{- $owned := dict
+  "backend" "Use the value backend"
+  "interval" "Use the value interval"
+  "settle" "Use the value settle"
+  "observe-only" "Use the value observeOnly"
+  "holders" "Use the value profile"
+  "no-kubernetes" "Use the value kubernetes.enabled"
+  "node-condition" "Use the value kubernetes.nodeCondition"
+  "tls-cert-file" "Use the value tls.secretName"
+  "tls-key-file" "Use the value tls.secretName"
+  "listen" "The probes expect port 10431" -}}
+{{- range $flag, $advice := $owned -}}
+  {{- range $.Values.extraArgs -}}
+    {{- if eq (splitList "=" . | first) (print "--" $flag) -}}
+      {{- fail (printf "extraArgs may not set --%s. %s." $flag $advice) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- range $.Values.extraEnv -}}
+    {{- if eq .name (print "TPUGUARD_" ($flag | upper | replace "-" "_")) -}}
+      {{- fail (printf "extraEnv may not set %s. %s." .name $advice) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}

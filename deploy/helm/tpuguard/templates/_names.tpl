@@ -1,0 +1,53 @@
+{{- define "tpuguard.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-tpuguard" .Release.Name) (contains "tpuguard" .Release.Name) -}}
+{{- $name | replace "." "-" -}}
+{{- end }}
+
+{{/* For objects outside the release's namespace, where releases of one name would collide. */}}
+{{- define "tpuguard.clusterName" -}}
+tpuguard:{{ .Release.Namespace }}:{{ .Release.Name }}
+{{- end }}
+
+{{- define "tpuguard.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (include "tpuguard.name" .) }}
+{{- end }}
+
+{{- define "tpuguard.image" -}}
+{{- with .Values.image -}}
+{{- if .digest -}}
+{{ .repository }}@{{ .digest }}
+{{- else -}}
+{{- /* A tag of digits arrives as a number, which would print as 2.0260102e+07. */ -}}
+{{ .repository }}:{{ toJson .tag | trimAll "\"" | default $.Chart.AppVersion }}
+{{- end -}}
+{{- end -}}
+{{- end }}
+
+{{- define "tpuguard.selector" -}}
+app.kubernetes.io/name: tpuguard
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/component: agent
+{{- end }}
+
+{{/* Another name too, so that nothing which looks for agents finds the test's pod. */}}
+{{- define "tpuguard.testSelector" -}}
+app.kubernetes.io/name: tpuguard-test
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/component: test
+{{- end }}
+
+{{/* The chart's own labels win, so that no extra one can break a selector. */}}
+{{- define "tpuguard.labels" -}}
+{{- $own := dict
+  "app.kubernetes.io/version" .Chart.AppVersion
+  "app.kubernetes.io/managed-by" .Release.Service
+  "helm.sh/chart" (printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_") -}}
+{{ merge (include "tpuguard.selector" . | fromYaml) $own (.Values.extraLabels | default dict) | toYaml }}
+{{- end }}
+
+{{- define "tpuguard.metadata" -}}
+name: {{ include "tpuguard.name" . | quote }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "tpuguard.labels" . | nindent 2 }}
+{{- end }}

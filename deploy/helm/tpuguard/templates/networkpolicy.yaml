@@ -1,0 +1,23 @@
+{{- if .Values.networkPolicy.enabled -}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "tpuguard.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "tpuguard.selector" . | nindent 6 }}
+  # No egress rule: the agent calls its node, the API server and jobs, whose addresses the chart cannot know.
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - port: metrics
+          protocol: TCP
+      from:
+        - podSelector:
+            matchLabels:
+              {{- include "tpuguard.testSelector" . | nindent 14 }}
+        {{- with .Values.networkPolicy.from }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- end }}

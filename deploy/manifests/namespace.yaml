@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: tpuguard
+  labels:
+    # No stricter level admits host mounts.
+    pod-security.kubernetes.io/enforce: privileged

@@ -1,0 +1,225 @@
+# Generated from the chart by tools/manifests.sh. Change it with kustomize, not here.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "tpuguard"
+  namespace: "tpuguard"
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: tpuguard
+    app.kubernetes.io/name: tpuguard
+    app.kubernetes.io/version: 0.1.0
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "tpuguard:tpuguard:tpuguard"
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: tpuguard
+    app.kubernetes.io/name: tpuguard
+    app.kubernetes.io/version: 0.1.0
+rules:
+  # The agent asks only for its own node and that node's pods, but RBAC cannot say so.
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "tpuguard:tpuguard:tpuguard"
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: tpuguard
+    app.kubernetes.io/name: tpuguard
+    app.kubernetes.io/version: 0.1.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "tpuguard:tpuguard:tpuguard"
+subjects:
+  - kind: ServiceAccount
+    name: "tpuguard"
+    namespace: "tpuguard"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "tpuguard:tpuguard:tpuguard"
+  # A Node has no namespace, so its Events live here.
+  namespace: default
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: tpuguard
+    app.kubernetes.io/name: tpuguard
+    app.kubernetes.io/version: 0.1.0
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "tpuguard:tpuguard:tpuguard"
+  namespace: default
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: tpuguard
+    app.kubernetes.io/name: tpuguard
+    app.kubernetes.io/version: 0.1.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "tpuguard:tpuguard:tpuguard"
+subjects:
+  - kind: ServiceAccount
+    name: "tpuguard"
+    namespace: "tpuguard"
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: "tpuguard"
+  namespace: "tpuguard"
+  labels:
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: tpuguard
+    app.kubernetes.io/name: tpuguard
+    app.kubernetes.io/version: 0.1.0
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: tpuguard
+      app.kubernetes.io/instance: "tpuguard"
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # A second agent on a node would only wait for the first one's lock.
+      maxSurge: 0
+      maxUnavailable: "10%"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: agent
+        app.kubernetes.io/instance: tpuguard
+        app.kubernetes.io/name: tpuguard
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: "tpuguard"
+      automountServiceAccountToken: true
+      # A Service named tpuguard-* would add variables that look like settings.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: cloud.google.com/gke-tpu-accelerator
+                operator: Exists
+      tolerations:
+      - operator: Exists
+      containers:
+        - name: agent
+          image: "tpuguard:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+          env:
+            - name: "TPUGUARD_BACKEND"
+              value: "vbar"
+            - name: "TPUGUARD_HOLDERS"
+              value: "procfs"
+            - name: "TPUGUARD_HOST_IP"
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
+            - name: "TPUGUARD_HOST_ROOT"
+              value: "/host"
+            - name: "TPUGUARD_INTERVAL"
+              value: "30s"
+            - name: "TPUGUARD_NODE_NAME"
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: "TPUGUARD_SETTLE"
+              value: "60s"
+          ports:
+            - name: metrics
+              containerPort: 10431
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics, scheme: HTTP}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics, scheme: HTTP}
+            periodSeconds: 30
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics, scheme: HTTP}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            limits:
+              memory: 160Mi
+            requests:
+              cpu: 20m
+              memory: 80Mi
+          securityContext:
+            # Root owns the vBAR agent's socket.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+            capabilities:
+              drop: [ALL]
+              # With SYS_PTRACE alone, the descriptors of non-root jobs stay hidden.
+              add: [SYS_PTRACE, DAC_READ_SEARCH]
+            # The runtime's profile hides privileged jobs. Nodes without AppArmor accept this too.
+            appArmorProfile:
+              type: Unconfined
+          volumeMounts:
+            - mountPath: /host/sys
+              name: sys
+              readOnly: true
+            - mountPath: /host/run/tpu-plugin
+              name: vbar-socket
+              readOnly: true
+            - mountPath: /host/proc
+              name: proc
+              readOnly: true
+            - mountPath: /host/sys/fs/cgroup
+              name: cgroup
+              readOnly: true
+            - mountPath: /host/var/log/pods
+              name: pod-logs
+              readOnly: true
+      volumes:
+        - hostPath:
+            path: /sys
+            type: Directory
+          name: sys
+        - hostPath:
+            path: /var/run/tpu-plugin
+            type: DirectoryOrCreate
+          name: vbar-socket
+        - hostPath:
+            path: /proc
+            type: Directory
+          name: proc
+        - hostPath:
+            path: /sys/fs/cgroup
+            type: Directory
+          name: cgroup
+        - hostPath:
+            path: /var/log/pods
+            type: Directory
+          name: pod-logs
