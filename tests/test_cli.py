@@ -28,6 +28,7 @@ def assert_refused(result, *words):
         ([], {"TPUGUARD_INTERVAL": "nan\ns"}, ["TPUGUARD_INTERVAL", "30s"]),
         ([], {"TPUGUARD_OBSERVE_ONLY": "maybe"}, ["TPUGUARD_OBSERVE_ONLY", "true"]),
         ([], {"TPUGUARD_OBSERVEONLY": "true"}, ["TPUGUARD_OBSERVEONLY", "TPUGUARD_OBSERVE_ONLY"]),
+        ([], {"TPUGUARD_OBSERVE": "1"}, ["TPUGUARD_OBSERVE_ONLY"]),
         (["--backend", "nvml"], {}, ["--backend", "vbar"]),
         (["--listen", "10431"], {}, ["--listen", ":10431"]),
         (["--vbar-address", "/run/vbar.sock"], {}, ["--vbar-address", "unix:///"]),

@@ -2,10 +2,12 @@
 
 import itertools
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from tests.support.rig import BUSY
+from tpuguard.model import Reading
 
 MIB = 2**20
 
@@ -119,3 +121,47 @@ def test_a_restarted_vbar_agent_settles_from_its_return(rig):
     assert rig.reads_during(3) == 1
     assert rig.page.value("tpuguard_vbar_agent_restarts_total") == 1
     assert rig.alerts("VbarAgentCrashed") == ["firing", "resolved"]
+
+
+def test_an_observer_does_not_keep_a_reader_waiting(make_rig):
+    rig = make_rig(observe_only=True)
+    rig.start_job()
+    rig.settings = replace(rig.settings, observe_only=False)
+    rig.start_agent()
+    assert rig.reads_during(62) == 1
+
+
+@pytest.mark.parametrize("how", ["its process is hidden", "enable stays at 0"])
+def test_a_job_that_we_cannot_follow_is_not_shown_as_idle_and_raises_an_alert(rig, how):
+    rig.run(5)
+    job = rig.start_job()
+    if how == "enable stays at 0":
+        for device in rig.host.devices:
+            device.set_enable(0)
+    else:
+        job.process.remove()
+    assert rig.reads_during(700) == 0
+    assert rig.page.tensorcore == []
+    assert "/proc" in rig.message("MetricsHeld")
+
+
+def test_empty_answers_do_not_end_a_backoff(rig):
+    rig.start_job()
+    rig.host.journal.fault = "out-of-range"
+    turns = itertools.cycle([rig.backend.read, lambda: Reading((), frozenset())])
+    rig.backend.read = lambda: next(turns)()
+    assert rig.reads_during(1500) == 5
+    assert rig.alerts("InvalidReading") == rig.alerts("MetricsHeld") == ["firing"]
+
+
+def test_a_failure_is_forgotten_once_the_host_is_idle(rig):
+    rig.host.journal.fault = "checksum"
+    rig.time.play(rig.host.crash(rig.reading_job()))
+    rig.run(70)
+    assert rig.alerts("ChecksumError") == ["firing", "resolved"]
+
+
+def test_another_device_being_unplugged_is_no_change(rig):
+    rig.reading_job()
+    (rig.host.devices[0].folder.parent / "0000:00:1f.0").mkdir()
+    assert rig.reads_during(31) == 1

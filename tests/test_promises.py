@@ -34,7 +34,8 @@ class TestNoReadUnlessTheGateIsOpen:
         readlink = os.readlink
         with monkeypatch.context() as patch:
             patch.setattr(os, "readlink", lambda path: rig.time.sleep(0.05) or readlink(path))
-            assert rig.reads_during(90) == 0
+            assert rig.reads_during(80) == 0
+        assert "too long to trust" in rig.message("ReadsFailing")
         assert rig.reads_during(30) == 1
 
     @pytest.mark.parametrize("lead", [0.001, 0.2, 0.9, 1.0, 1.2])

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tests.support.rig import BUSY
@@ -112,3 +114,11 @@ def test_a_lost_runtime_takes_only_its_own_metrics(node, run_agent):
     page = agent.page_when(lambda page: page.tensorcore and not page.values("tpu_duty_cycle_ratio"))
     assert (page.tensorcore, page.holds) == (BUSY, set())
     assert page.value("tpuguard_signal_available", signal="runtime") == 0
+
+
+def test_half_the_devices_do_not_pass_for_all_the_chips(read):
+    whole = look(8, per_chip=2)
+    half = Look(0, (*(replace(device, holder=None) for device in whole.devices[:4]), *whole.devices[4:]))
+    assert read({DUTY: gauge([(n, 50) for n in range(4)])}, host=half).samples == ()
+    four_of_eight = [{DUTY: gauge([(n, 50)])} for n in range(4)]
+    assert read(*four_of_eight, host=look(8, per_chip=2, holders=8)).samples == ()

@@ -52,7 +52,8 @@ class Agent:
         self._clock = clock
         self._backend = backend or self._make_backend()
         root, interval = settings.host_root, settings.interval
-        self._lock = NodeLock(root) if self._backend.traits.touches_vbar else None
+        reads_vbar = self._backend.traits.touches_vbar and not settings.observe_only
+        self._lock = NodeLock(root) if reads_vbar else None
         host = Host(
             clock,
             Chips(root, settings.pci_ids),

@@ -10,6 +10,7 @@ from tpuguard.model import Clock, Look, Outcome, Policy, ReadError, Reading, T
 
 # A look that is older when the read would start (we were descheduled, or stopped) permits nothing.
 OLDEST_LOOK = 0.25
+STALE_LOOKS_TO_FAIL = 3
 STUCK_AFTER = 60.0
 
 
@@ -34,6 +35,7 @@ class Loop:
         self._lock = threading.Lock()
         self._reading = False
         self._stopped = False
+        self._stale_looks = 0
         # Replaced whole and never changed, so other threads read it without the lock.
         self.ledger = ledger.start(look(), policy, backend.traits)
 
@@ -82,7 +84,13 @@ class Loop:
             self._look()
             permit = self.ledger
         started = self._clock()
-        if self._stopped or not permit.may_read or started - permit.gate.look.time > OLDEST_LOOK:
+        if self._stopped or not permit.may_read:
+            return None
+        self._stale_looks = self._stale_looks + 1 if started - permit.gate.look.time > OLDEST_LOOK else 0
+        if self._stale_looks >= STALE_LOOKS_TO_FAIL:
+            error = ReadError(Outcome.ERROR, f"looks at the host take over {OLDEST_LOOK}s, too long to trust")
+            return ledger.Attempt(permit.gate.epoch, started, started, error)
+        if self._stale_looks:
             return None
         result: Reading | ReadError = _guarded(self._backend.read)
         return ledger.Attempt(permit.gate.epoch, started, self._clock(), result)

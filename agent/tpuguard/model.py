@@ -140,6 +140,8 @@ class Device:
     holder: Holder | None = None
     # Nothing suggests a holder that we cannot see.
     vacant: bool = False
+    # Something does suggest one: we saw `enable` rise, or the device is open while `enable` is 0.
+    suspect: bool = False
 
     @property
     def state(self) -> DeviceState:

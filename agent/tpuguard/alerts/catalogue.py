@@ -94,6 +94,8 @@ def _metrics_held(snapshot: Snapshot) -> str | None:
     since, holds = snapshot.starved
     if snapshot.now - since < STARVED_INTERVALS * snapshot.policy.interval:
         return None
+    if any(device.suspect for device in snapshot.look.devices):
+        return "A chip seems to be in use, but has no holder that we can see. Check that /proc is the host's."
     return f"A job has run for {snapshot.now - since:.0f}s with no host metrics. {explain(holds)}."
 
 

@@ -6,7 +6,7 @@ import click
 from tpuguard.app import Agent
 from tpuguard.cli.run_options import OPTIONS, to_settings
 from tpuguard.cli.signals import stop_on_signals
-from tpuguard.model import Notice, Severity
+from tpuguard.model import Notice, SetupError, Severity
 from tpuguard.outputs.log import Log
 
 
@@ -14,6 +14,8 @@ from tpuguard.outputs.log import Log
 def command(**values: Any) -> None:
     """Run the agent."""
     settings = to_settings(**values)
+    if sys.stdout is None:
+        raise SetupError("standard output is closed, and the log goes there. Redirect it instead.")
     stop = stop_on_signals()
     # Each system call of a look waits this long for the GIL when another thread is busy.
     sys.setswitchinterval(0.0005)

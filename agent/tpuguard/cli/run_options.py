@@ -127,5 +127,6 @@ def _refuse_misspelt_variables() -> None:
     for variable in os.environ:
         name = variable.removeprefix("TPUGUARD_")
         if name != variable and name not in known:
-            for meant in difflib.get_close_matches(name.upper(), known, n=1, cutoff=0.8):
+            longer = sorted(each for each in known if each.startswith(f"{name}_"))
+            for meant in difflib.get_close_matches(name.upper(), known, n=1, cutoff=0.8) or longer:
                 raise SetupError(f"{variable} is not a setting. Use TPUGUARD_{meant}, or unset it.")

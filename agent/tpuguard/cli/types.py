@@ -71,7 +71,7 @@ def _address(text: str) -> str:
 def _pci_ids(text: str) -> tuple[tuple[int, int], ...]:
     pattern = r"(?:0x)?([0-9a-f]{1,4}):(?:0x)?([0-9a-f]{1,4})"
     matches = [re.fullmatch(pattern, part) for part in text.lower().split(",") if part]
-    if not all(matches):
+    if not matches or not all(matches):
         raise ValueError(text)
     return tuple((int(match[1], 16), int(match[2], 16)) for match in matches if match)
 

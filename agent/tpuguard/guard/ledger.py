@@ -84,7 +84,11 @@ def after_look(ledger: Ledger, look: Look) -> Ledger:
     if holds:
         spent = {hold: tally.held_seconds.get(hold, 0.0) + look.time - before.time for hold in holds}
         tally = replace(tally, held_seconds={**tally.held_seconds, **spent})
-    after = replace(ledger, gate=observed, tally=tally, starved=_starved(ledger, look, holds))
+    # An idle host is not read, so no good read would ever clear a failure.
+    failure = None if Hold.IDLE in holds and Hold.SETTLING not in holds else ledger.failure
+    after = replace(
+        ledger, gate=observed, tally=tally, failure=failure, starved=_starved(ledger, look, holds)
+    )
     return after if observed.epoch == ledger.gate.epoch else _after_change(after, before)
 
 
@@ -106,6 +110,9 @@ def after_read(ledger: Ledger, attempt: Attempt, jitter: float) -> Ledger:
         read_seconds=ledger.tally.read_seconds + duration,
     )
     pace = pacing.after_read(ledger.pace, outcome, attempt.ended, ledger.policy.interval, jitter)
+    if outcome is Outcome.OK and ledger.failure:
+        # An empty answer proves nothing mended.
+        pace = replace(pace, failures=ledger.pace.failures)
     return replace(ledger, tally=tally, pace=pace)
 
 
@@ -131,10 +138,12 @@ def _accept(ledger: Ledger, attempt: Attempt) -> Ledger:
         quantity: Latest(tuple(s for s in samples if s.quantity is quantity), attempt.ended, lifetime)
         for quantity in reading.covers
     }
+    ledger = replace(ledger, values={**ledger.values, **fresh})
+    if not samples:
+        return ledger
     return replace(
         ledger,
         pins=pins,
-        values={**ledger.values, **fresh},
         reply=Latest(reading.reply, attempt.ended, lifetime) if reading.reply else None,
         last_good_at=attempt.ended,
         failure=None,
@@ -166,8 +175,10 @@ def _after_change(ledger: Ledger, before: Look) -> Ledger:
 
 def _starved(ledger: Ledger, look: Look, holds: frozenset[Hold]) -> tuple[float, frozenset[Hold]] | None:
     # An enabled chip may have a job that we cannot see.
-    if not look.holders and not (look.blindness and any(device.enable for device in look.devices)):
+    hidden = any(device.suspect or (look.blindness and device.enable) for device in look.devices)
+    if not look.holders and not hidden:
         return None
     if not holds:
-        return ledger.starved
+        # Backoff lifts for the moment of each failing read.
+        return ledger.starved if ledger.pace.failures else None
     return (ledger.starved[0] if ledger.starved else look.time), holds

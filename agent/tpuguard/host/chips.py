@@ -42,7 +42,12 @@ class Chips:
         listed = set(os.listdir(self._folder))
         self._other_devices &= listed
         for address in listed - self._other_devices - self._tpus.keys():
-            if generation := self._identify(address):
+            try:
+                generation = self._identify(address)
+            except FileNotFoundError:
+                # It is being plugged in or out, so the next look will tell.
+                continue
+            if generation:
                 self._tpus[address] = Device(address, generation)
             else:
                 self._other_devices.add(address)

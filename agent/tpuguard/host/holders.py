@@ -48,6 +48,8 @@ class ProcfsHolders:
         self._claims: dict[str, _Claim] = {}
         # `enable` may idle above 0. Its level is known once we have seen it drop with no holder left.
         self._idle_levels: dict[str, int] = {}
+        self._rose: set[str] = set()
+        self._open_while_disabled: set[str] = set()
         self._openers: set[int] = set()
         self._denied: set[int] = set()
         self._changed = True
@@ -60,6 +62,10 @@ class ProcfsHolders:
         enables = {device.address: device.enable for device in self._devices}
         for device in devices:
             dropped = device.enable < enables.get(device.address, 0)
+            if device.enable > enables.get(device.address, device.enable):
+                self._rose.add(device.address)
+            elif dropped:
+                self._rose.discard(device.address)
             claim = self._claims.get(device.address)
             if claim := claim and _recheck(claim, device, dropped, process, link):
                 self._claims[device.address] = claim
@@ -71,9 +77,7 @@ class ProcfsHolders:
         self._changed |= devices != self._devices or holders != before
         self._devices = devices
         seen = tuple(
-            replace(d, holder=holders[d.address])
-            if d.address in holders
-            else replace(d, vacant=not self._denied and not self._raised(d))
+            replace(d, holder=holders[d.address]) if d.address in holders else self._unheld(d)
             for d in devices
         )
         if self._denied and len(holders) < len(devices):
@@ -87,9 +91,10 @@ class ProcfsHolders:
         if pids is not None:
             openers, self._denied = find_openers(self._procfs, pids | self._denied)
             self._openers = {opener.process.pid for opener in openers}
+            self._open_while_disabled.clear()
             for device in unsure:
                 opener = next((opener for opener in openers if opener.opens(device)), None)
-                if opener and device.enable > 0:
+                if opener:
                     self._consider(opener, device)
         self._changed = False
         return pids is not None
@@ -111,12 +116,20 @@ class ProcfsHolders:
     def _consider(self, opener: Opener, device: Device) -> None:
         groups = [d for d in self._devices if opener.opens_group(d) and (d is device or self._raised(d))]
         complete = opener.vfio_devices >= len(groups)
+        if device.enable == 0:
+            if complete:
+                self._open_while_disabled.add(device.address)
+            return
         old = self._claims.get(device.address)
         # A job that has closed its devices may keep their groups open, and is no holder for that.
         closed_before = old.departing and VFIO_DEVICE in old.descriptors.values() if old else False
         if complete or (self._raised(device) and not closed_before):
             descriptors = opener.descriptors_for(device)
             self._claims[device.address] = _Claim(opener.process, descriptors, complete, opener.process.dying)
+
+    def _unheld(self, device: Device) -> Device:
+        suspect = device.address in self._rose | self._open_while_disabled
+        return replace(device, suspect=suspect, vacant=not (suspect or self._denied or self._raised(device)))
 
     def _raised(self, device: Device) -> bool:
         return device.enable > self._idle_levels.get(device.address, 0)

@@ -15,7 +15,7 @@ class Host:
     chips: Chips
     holders: ProcfsHolders
     vbar_agent: VbarAgentWatch
-    # None for a backend that does not touch vBAR, which must not keep a real reader waiting.
+    # None for an agent that does not read vBAR, which must not keep a real reader waiting.
     lock: NodeLock | None
 
     def look(self) -> Look:

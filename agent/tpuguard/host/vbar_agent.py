@@ -1,6 +1,7 @@
 """The vbar_control_agent process and its memory. Both are optional signals."""
 
 import contextlib
+import math
 from pathlib import Path
 
 from tpuguard.host.census import Census
@@ -8,6 +9,9 @@ from tpuguard.host.cgroup import MemoryCgroup, find_memory_cgroup
 from tpuguard.host.procfs import Process, Procfs
 from tpuguard.model import VbarAgent
 from tpuguard.signatures import VBAR_AGENT_NAME
+
+# The kubelet restarts a container within five minutes.
+LONGEST_RESTART = 330.0
 
 
 class VbarAgentWatch:
@@ -17,7 +21,7 @@ class VbarAgentWatch:
         self._census = Census(self._procfs, interval)
         self._process: Process | None = None
         self._cgroup: MemoryCgroup | None = None
-        self._seen_before = False
+        self._lost_at = -math.inf
 
     def read(self, now: float) -> VbarAgent | None:
         # A procfs that fails says nothing about the process, so it must not look like a crash.
@@ -33,15 +37,14 @@ class VbarAgentWatch:
             current = self._procfs.process(known.pid)
             if current and current.start_time == known.start_time and not current.dying:
                 return
-            self._process = None
+            self._process, self._lost_at = None, now
         # One that has gone is expected back at any moment, and its return restarts the settle time.
-        if not (self._seen_before or self._census.due(now)):
+        if now - self._lost_at > LONGEST_RESTART and not self._census.due(now):
             return
         pids = self._census.everyone(now) if self._census.everyone_due(now) else self._census.newcomers(now)
         agents = [process for pid in pids if (process := self._agent_at(pid))]
         if agents:
             self._process = min(agents, key=lambda process: (process.start_time, process.pid))
-            self._seen_before = True
             self._cgroup = find_memory_cgroup(self._host_root, self._process.pid)
 
     def _agent_at(self, pid: int) -> Process | None:

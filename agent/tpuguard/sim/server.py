@@ -23,7 +23,9 @@ class SimServer(grpc.GenericRpcHandler):
         try:
             port = self._server.add_insecure_port(address)
         except RuntimeError:
-            raise SetupError(f"cannot listen on {address}. Choose another address.") from None
+            raise SetupError(
+                f"cannot listen on {address}. It is in use, or its path (set by a flag or TMPDIR) is too long."
+            ) from None
         self.address = f"{address[:-1]}{port}" if address.endswith(":0") else address
         self._server.start()
 

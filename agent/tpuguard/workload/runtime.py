@@ -33,6 +33,9 @@ def read_runtime(addresses: Sequence[str], look: Look, *, histograms: bool, time
             problems.append(f"{address}: {error}")
     if not answers:
         return RuntimeReport(look.holders, problem=problems[0] if problems else "the job has no address")
+    # Half the devices of two-device chips would otherwise pass for one value a chip.
+    if len(answers) < len(look.holders) or not all(device.holder for device in look.devices):
+        return RuntimeReport(look.holders, problem="the answers cover only some of the host's chips")
     points = {name: [answer[name] for answer in answers if answer[name]] for name in names}
     try:
         values = [
