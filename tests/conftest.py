@@ -10,9 +10,8 @@ from hypothesis import HealthCheck, settings
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["GRPC_VERBOSITY"] = "NONE"
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-# An agent under test must not find the cluster that the tests may be running in.
-os.environ.pop("KUBERNETES_SERVICE_HOST", None)
 
+from tests.support.api_server import ApiServer
 from tests.support.process import AgentProcess
 from tests.support.rig import Rig
 from tpuguard.sim.host import SimHost
@@ -86,3 +85,9 @@ def run_agent(root, tmp_path):
             return agent
 
         yield run
+
+
+@pytest.fixture
+def api(tmp_path):
+    with contextlib.closing(ApiServer(tmp_path)) as server:
+        yield server

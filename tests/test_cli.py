@@ -87,7 +87,9 @@ def test_the_simulator_as_its_own_process(root, run_agent):
         finally:
             simulator.terminate()
     assert simulator.returncode == 0
-    assert_refused(tpuguard("sim", "--root", root), "already holds")
+    (root / "sim/simulated").unlink()
+    assert_refused(tpuguard("sim", "--root", root), "not a simulation's")
+    assert (root / "sys/bus").exists()
 
 
 def test_the_demo_says_what_it_is_and_counts_what_happened():

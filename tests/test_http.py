@@ -1,12 +1,15 @@
 import contextlib
 import gzip
+import http.client
 import socket
+import ssl
 import urllib.error
 from pathlib import Path
 
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
+from tests.support.certificate import make_certificate
 from tests.support.needs import need
 from tests.support.process import DIRECT
 from tpuguard.outputs.http import MAX_CONNECTIONS
@@ -68,3 +71,17 @@ def test_no_host_means_ipv4_and_ipv6(run_agent):
     agent = run_agent("--listen", ":0")
     for host in ("127.0.0.1", "[::1]"):
         assert DIRECT.open(f"http://{host}:{agent.port}/readyz").status == 200
+
+
+def test_tls_follows_a_renewed_certificate(run_agent, tmp_path):
+    certificate, key = make_certificate(tmp_path)
+    agent = run_agent("--tls-cert-file", certificate, "--tls-key-file", key)
+    for _ in range(2):
+        with contextlib.suppress(ConnectionError):
+            assert not raw(agent, b"GET /healthz HTTP/1.0\r\n\r\n").startswith(b"HTTP")
+        trust = ssl.create_default_context(cafile=certificate)
+        client = http.client.HTTPSConnection("127.0.0.1", agent.port, context=trust)
+        client.request("GET", "/metrics")
+        assert b"tpuguard_build_info" in client.getresponse().read()
+        make_certificate(tmp_path)
+    assert agent.log[0]["event"] == "Started"

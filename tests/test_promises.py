@@ -143,7 +143,7 @@ runpy.run_module("tpuguard", run_name="__main__")
     in_sysfs = {os.path.basename(path) for _, path in opened if path.startswith(f"{root}/sys/bus")}
     assert in_sysfs == {"devices", "vendor", "device", "enable"}
     holder = f"{node.job.process.folder}/"
-    assert {os.path.basename(path) for _, path in opened if path.startswith(holder)} == {"stat"}
+    assert {os.path.basename(path) for _, path in opened if path.startswith(holder)} == {"stat", "cgroup"}
 
 
 class TestABlindAgentHolds:

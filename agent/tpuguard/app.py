@@ -4,35 +4,51 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tpuguard import __version__
 from tpuguard.alerts import book, gate_news
 from tpuguard.backends import Backend
+from tpuguard.backends.device_plugin import DevicePluginBackend
 from tpuguard.backends.fake import FakeBackend
 from tpuguard.backends.libtpu import LibtpuBackend
 from tpuguard.backends.vbar import VbarBackend
 from tpuguard.background import repeat
-from tpuguard.host.chips import Chips
-from tpuguard.host.holders import ProcfsHolders
-from tpuguard.host.lock import NodeLock
-from tpuguard.host.looks import Host
-from tpuguard.host.procfs import Procfs
-from tpuguard.host.vbar_agent import VbarAgentWatch
+from tpuguard.cluster import Cluster
 from tpuguard.loop import Loop, on_a_worker
 from tpuguard.model import Clock, Notice, Severity
-from tpuguard.outputs import prometheus
+from tpuguard.outputs import events, prometheus
 from tpuguard.outputs.http import HttpServer, listen
 from tpuguard.outputs.routes import Routes
 from tpuguard.outputs.status import status
+from tpuguard.outputs.tls import Certificate
 from tpuguard.settings import Endpoint, Settings
+from tpuguard.signals import Signals
 from tpuguard.snapshot import Snapshot, Sources, assemble
 from tpuguard.workload.runtime_source import RuntimeSource
+
+if TYPE_CHECKING:
+    from tpuguard.kube.connection import Connection
 
 
 def boot_time() -> float:
     # Unlike the wall clock it never jumps, and unlike the monotonic one it counts a suspension.
     return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def _connect(settings: Settings, clock: Clock) -> "Connection | None":
+    if settings.no_kubernetes or not settings.node_name:
+        return None
+    # Its client takes 20 MiB, which an agent outside a cluster need not pay.
+    from tpuguard.kube.connection import Connection
+
+    return Connection(settings, settings.node_name, clock)
+
+
+def _certificate(settings: Settings) -> Certificate | None:
+    if settings.tls_cert_file and settings.tls_key_file:
+        return Certificate(settings.tls_cert_file, settings.tls_key_file)
+    return None
 
 
 class Agent:
@@ -45,33 +61,30 @@ class Agent:
         *,
         clock: Clock = boot_time,
         backend: Backend | None = None,
+        cluster: Callable[[], Cluster] | None = None,
         spawn: Callable[[Callable[[], None]], None] = on_a_worker,
     ) -> None:
         self.settings = settings
         self._emit = emit
         self._clock = clock
         self._backend = backend or self._make_backend()
-        root, interval = settings.host_root, settings.interval
+        self._kubernetes = _connect(settings, clock)
+        self._cluster = cluster or (self._kubernetes.cluster if self._kubernetes else Cluster)
         reads_vbar = self._backend.traits.touches_vbar and not settings.observe_only
-        self._lock = NodeLock(root) if reads_vbar else None
-        host = Host(
-            clock,
-            Chips(root, settings.pci_ids),
-            ProcfsHolders(Procfs(root), interval),
-            VbarAgentWatch(root, interval),
-            self._lock,
-        )
+        self.signals = Signals(settings, clock, self._cluster, lock=reads_vbar)
         self.loop = Loop(
-            look=host.look, backend=self._backend, policy=settings.policy, clock=clock, spawn=spawn
+            look=self.signals.look, backend=self._backend, policy=settings.policy, clock=clock, spawn=spawn
         )
-        self.runtime = RuntimeSource(settings, lambda: self.loop.ledger, clock)
+        self.runtime = RuntimeSource(settings, lambda: self.loop.ledger, self._cluster, clock)
         self.routes = Routes(prometheus.registry(self.snapshot), self.status, lambda: self.loop.stuck)
-        self._book: book.Book = {}
+        self._book = book.Book()
         self._gate_news = gate_news.GateNews()
         self._faults: dict[str, str] = {}
 
     def snapshot(self) -> Snapshot:
-        return assemble(self.loop.ledger, Sources(self.runtime.latest, dict(self._faults)), self._clock())
+        log = self.signals.plugin_log
+        sources = Sources(self.runtime.latest, self._cluster(), log.available, log.errors, dict(self._faults))
+        return assemble(self.loop.ledger, sources, self._clock())
 
     def status(self) -> dict[str, Any]:
         return status(self.snapshot(), book.firing(self._book))
@@ -85,8 +98,7 @@ class Agent:
     def close(self) -> None:
         self.loop.stop()
         self._backend.close()
-        if self._lock:
-            self._lock.release()
+        self.signals.close()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[Endpoint]:
@@ -96,18 +108,34 @@ class Agent:
             stack.callback(self.close)
             listener = listen(self.settings.listen)
             endpoint = Endpoint(*listener.getsockname()[:2])
-            stack.callback(HttpServer(listener, self.routes).close)
+            stack.callback(HttpServer(listener, self.routes, _certificate(self.settings)).close)
             stack.callback(stop.set)
             self._announce(endpoint)
-            repeat("loop", self.step, stop, self._note_fault)
-            if self._backend.traits.touches_vbar:
-                repeat("runtime", self.runtime.refresh, stop, self._note_fault)
+            for name, work in self._threads().items():
+                repeat(name, work, stop, self._note_fault)
             yield endpoint
+
+    def _threads(self) -> dict[str, Callable[[], float]]:
+        threads = {"loop": self.step, "plugin-log": self.signals.follow_plugin_log}
+        if self._backend.traits.touches_vbar:
+            threads["runtime"] = self.runtime.refresh
+        if kubernetes := self._kubernetes:
+            threads |= {"pods": kubernetes.pods.run, "node": kubernetes.nodes.run}
+            threads["events"] = lambda: self._write_to_node(kubernetes)
+        return threads
+
+    def _write_to_node(self, kubernetes: "Connection") -> float:
+        if not self.settings.no_events:
+            events.write_events(kubernetes.writer, self._book)
+        if self.settings.node_condition and (node := kubernetes.cluster().node):
+            events.write_condition(kubernetes.writer, self._book, node)
+        return self.settings.interval / 5
 
     def _make_backend(self) -> Backend:
         backends: dict[str, Callable[[], Backend]] = {
             "vbar": lambda: VbarBackend(self.settings),
             "libtpu": lambda: LibtpuBackend(self.settings),
+            "device-plugin": lambda: DevicePluginBackend(self.settings),
             "fake": lambda: FakeBackend(
                 self.settings.fake_script, lambda: self.loop.ledger.gate.look.layout.chips
             ),

@@ -125,6 +125,8 @@ class Holder:
     name: str = field(compare=False)
     descriptors: tuple[int, ...] = ()
     exiting: bool = False
+    # Its control group names its pod or its Slurm job.
+    cgroup: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -185,6 +187,9 @@ class Look:
     vbar_agent: VbarAgent | None = None
     duplicate_agent: bool = False
     corruption_at: float | None = None
+    cluster_holds: frozenset[Hold] = frozenset()
+    # Its pod or its node is being stopped, so its end would be no crash.
+    vbar_agent_leaving: bool = False
 
     @property
     def layout(self) -> Layout:
@@ -193,7 +198,9 @@ class Look:
 
     @property
     def holders(self) -> tuple[Holder, ...]:
-        return tuple({d.holder.pid: d.holder for d in self.devices if d.holder}.values())
+        return tuple(
+            {(d.holder.pid, d.holder.start_time): d.holder for d in self.devices if d.holder}.values()
+        )
 
     @property
     def job_running(self) -> bool:
@@ -260,6 +267,15 @@ class RuntimeReport:
     samples: tuple[Sample, ...] = ()
     histograms: tuple[Histogram, ...] = ()
     problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    namespace: str = ""
+    pod: str = ""
+    container: str = ""
+    jobset: str = ""
+    labels: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Everything that `tpuguard run` can be told, with its defaults."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -7,6 +8,11 @@ from typing import NamedTuple
 from tpuguard.model import Policy
 
 RUNTIME_PORTS = range(8431, 8439)
+
+
+def label_name(key: str) -> str:
+    """The metric label for a pod's label, as kube-state-metrics would name it."""
+    return "label_" + re.sub(r"[^a-zA-Z0-9]", "_", key)
 
 
 class Endpoint(NamedTuple):
@@ -31,6 +37,16 @@ class Settings:
     vbar_memory_ratio: float = Policy.vbar_memory_ratio
     runtime_address: str | None = None
     runtime_histograms: bool = False
+    plugin_url: str | None = None
+    node_name: str | None = None
+    no_kubernetes: bool = False
+    kubeconfig: Path | None = None
+    holders: str = "procfs"
+    pod_labels: tuple[str, ...] = ()
+    no_events: bool = False
+    node_condition: bool = False
+    tls_cert_file: Path | None = None
+    tls_key_file: Path | None = None
     pci_ids: tuple[tuple[int, int], ...] = ()
     fake_script: tuple[str, ...] = ("ok",)
     log_format: str = "auto"

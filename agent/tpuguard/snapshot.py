@@ -1,8 +1,9 @@
 """Latest values -> what is true now. Whatever has outlived its time is dropped here, and only here."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from tpuguard.cluster import Cluster, Container, Node
 from tpuguard.guard.ledger import Ledger, Tally
 from tpuguard.model import (
     BackendTraits,
@@ -16,7 +17,9 @@ from tpuguard.model import (
     Quantity,
     RuntimeReport,
     Sample,
+    Workload,
 )
+from tpuguard.workload.identity import sole_owner, workloads
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,9 @@ class Sources:
     """What the slow sources last published."""
 
     runtime: Latest[RuntimeReport] | None = None
+    cluster: Cluster = field(default_factory=Cluster)
+    plugin_log_available: bool = False
+    plugin_checksum_errors: int = 0
     # Thread -> the unexpected error that its last run ended in.
     faults: Mapping[str, str] = field(default_factory=dict)
 
@@ -45,6 +51,13 @@ class Snapshot:
     starved: tuple[float, frozenset[Hold]] | None
     vbar_agent_lost_at: float | None
     runtime_problem: str | None
+    cluster: Cluster
+    node: Node
+    workloads: tuple[Workload, ...]
+    # The namespace and name of the pod that has every chip.
+    owner: tuple[str, str] | None
+    vbar_container: Container | None
+    plugin_checksum_errors: int
     faults: Mapping[str, str]
 
 
@@ -54,6 +67,8 @@ def assemble(ledger: Ledger, sources: Sources, now: float) -> Snapshot:
         look = Look(now, blindness="the last look at the host is out of date")
         holds = holds & {Hold.PAUSED} | {Hold.BLIND}
     runtime = _runtime(sources, look, now)
+    cluster = sources.cluster
+    vbar = cluster.vbar_container if cluster.pods else None
     host_samples = [sample for latest in ledger.values.values() for sample in latest.at(now) or ()]
     return Snapshot(
         now=now,
@@ -68,6 +83,9 @@ def assemble(ledger: Ledger, sources: Sources, now: float) -> Snapshot:
             "vbar_agent": look.vbar_agent is not None,
             "vbar_agent_memory": bool(look.vbar_agent and look.vbar_agent.memory),
             "runtime": bool(runtime and runtime.samples),
+            "plugin_log": sources.plugin_log_available,
+            "pods": cluster.pods is not None,
+            "node": cluster.node is not None,
         },
         reading_age=None if ledger.last_good_at is None else now - ledger.last_good_at,
         next_read_in=max(0.0, ledger.pace.not_before - now),
@@ -75,8 +93,19 @@ def assemble(ledger: Ledger, sources: Sources, now: float) -> Snapshot:
         starved=ledger.starved,
         vbar_agent_lost_at=ledger.vbar_agent_lost_at,
         runtime_problem=runtime.problem if runtime else None,
+        cluster=cluster,
+        node=_node(cluster, look),
+        workloads=workloads(look, cluster.pods or ()),
+        owner=sole_owner(look, cluster.pods or ()),
+        vbar_container=vbar[1] if vbar else None,
+        plugin_checksum_errors=sources.plugin_checksum_errors,
         faults=sources.faults,
     )
+
+
+def _node(cluster: Cluster, look: Look) -> Node:
+    node = cluster.node or Node()
+    return replace(node, generation=look.devices[0].generation.name) if look.devices else node
 
 
 def _runtime(sources: Sources, look: Look, now: float) -> RuntimeReport | None:

@@ -1,5 +1,6 @@
 from tests.support.page import Page
 from tpuguard.app import Agent
+from tpuguard.cluster import Cluster
 from tpuguard.settings import Settings
 from tpuguard.sim import replies
 from tpuguard.sim.host import SimHost
@@ -20,6 +21,7 @@ class Rig:
         self.vbar = SimVbar(self.host.journal, reply, clock=self.time.now, sleep=self.time.sleep)
         self.backend = DirectBackend(self.vbar)
         self.settings = Settings(host_root=root, **settings)
+        self.cluster = Cluster()
         self.log = []
         self.agents = []
         self.agent = self.start_agent()
@@ -30,6 +32,7 @@ class Rig:
             self.log.append,
             clock=self.time.now,
             backend=self.backend,
+            cluster=lambda: self.cluster,
             spawn=lambda turn: turn(),
         )
         self.agents.append(agent)

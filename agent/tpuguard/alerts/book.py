@@ -6,7 +6,7 @@ flapping: it then stays firing until it has been clear for a while, and its repe
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tpuguard.alerts.catalogue import CATALOGUE, Alert
 from tpuguard.model import Notice, Severity
@@ -28,29 +28,55 @@ class Entry:
     unlogged: int = 0
 
 
-Book = Mapping[str, Entry]
+@dataclass(frozen=True)
+class History:
+    message: str
+    occurrences: int
+
+
+@dataclass(frozen=True)
+class Book:
+    # By alert and subject.
+    entries: Mapping[tuple[Alert, str], Entry] = field(default_factory=dict)
+    history: Mapping[str, History] = field(default_factory=dict)
 
 
 def update(book: Book, snapshot: Snapshot) -> tuple[Book, list[Notice]]:
-    results = {alert.name: _step(alert, book.get(alert.name, Entry()), snapshot) for alert in CATALOGUE}
-    return {name: entry for name, (entry, _) in results.items()}, [n for _, n in results.values() if n]
+    messages = {(alert, s): text for alert in CATALOGUE for s, text in alert.messages(snapshot).items()}
+    entries, history, notices = {}, dict(book.history), []
+    for key in dict.fromkeys([*book.entries, *messages]):
+        alert, before, message = key[0], book.entries.get(key, Entry()), messages.get(key)
+        count = alert.count(snapshot)
+        began = int(message is not None and not before.applies)
+        occurred = max(began, count - before.count) if before.message else began
+        entry, notice = _step(alert, replace(before, count=count), message, occurred, snapshot)
+        if entry.message or _recently(entry, snapshot):
+            entries[key] = entry
+        if text := message or (occurred and before.message):
+            earlier = history[alert.name].occurrences if alert.name in history else 0
+            history[alert.name] = History(text, earlier + occurred)
+        notices += [notice] if notice else []
+    return Book(entries, history), notices
 
 
 def firing(book: Book) -> list[Notice]:
-    entries = ((alert, book.get(alert.name, Entry())) for alert in CATALOGUE)
-    return [_firing(alert, entry.message) for alert, entry in entries if entry.message]
+    return [_firing(alert, entry.message) for (alert, _), entry in book.entries.items() if entry.message]
 
 
-def _step(alert: Alert, entry: Entry, snapshot: Snapshot) -> tuple[Entry, Notice | None]:
-    now, interval = snapshot.now, snapshot.policy.interval
-    message, count = alert.check(snapshot), alert.count(snapshot)
-    recently = now - entry.applied_at < FLAP_INTERVALS * interval
+def _recently(entry: Entry, snapshot: Snapshot) -> bool:
+    return snapshot.now - entry.applied_at < FLAP_INTERVALS * snapshot.policy.interval
+
+
+def _step(
+    alert: Alert, entry: Entry, message: str | None, occurred: int, snapshot: Snapshot
+) -> tuple[Entry, Notice | None]:
+    now, recently = snapshot.now, _recently(entry, snapshot)
     if entry.message is None:
         if message is None:
             return entry, None
-        return Entry(message, True, recently, now, now, count), _firing(alert, message)
+        return Entry(message, True, recently, now, now, entry.count), _firing(alert, message)
 
-    unlogged = entry.unlogged + max(count - entry.count, int(message is not None and not entry.applies))
+    unlogged = entry.unlogged + occurred
     if message is None and not (entry.flapping and recently):
         text = f"No longer so: {entry.message}{_repeats(unlogged)}"
         resolved = Notice(alert.name, Severity.INFO, text, "resolved", "None needed.", unlogged)
@@ -58,8 +84,8 @@ def _step(alert: Alert, entry: Entry, snapshot: Snapshot) -> tuple[Entry, Notice
 
     latest = message or entry.message
     applied_at = now if message else entry.applied_at
-    entry = Entry(latest, bool(message), entry.flapping, applied_at, entry.logged_at, count, unlogged)
-    if unlogged and now - entry.logged_at >= SUMMARY_INTERVALS * interval:
+    entry = replace(entry, message=latest, applies=bool(message), applied_at=applied_at, unlogged=unlogged)
+    if unlogged and now - entry.logged_at >= SUMMARY_INTERVALS * snapshot.policy.interval:
         return replace(entry, logged_at=now, unlogged=0), _firing(alert, latest, unlogged)
     return entry, None
 

@@ -1,6 +1,6 @@
 """Every alert: when it applies, and what to do about it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tpuguard.model import DeviceState, Hold, Outcome, Severity
@@ -27,15 +27,19 @@ HOLDS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Alert:
     name: str
     severity: Severity
-    # The message while the alert applies, else None.
-    check: Callable[[Snapshot], str | None]
+    # The message while the alert applies, or one for each subject that it applies to.
+    check: Callable[[Snapshot], str | Mapping[str, str] | None]
     action: str
     # A running total of the fault's occurrences, for summaries.
     count: Callable[[Snapshot], int] = lambda _: 0
+
+    def messages(self, snapshot: Snapshot) -> Mapping[str, str]:
+        found = self.check(snapshot)
+        return {"": found} if isinstance(found, str) else found or {}
 
 
 def explain(holds: frozenset[Hold]) -> str:
@@ -50,7 +54,10 @@ def _vbar_agent_crashed(snapshot: Snapshot) -> str | None:
     lost_at = snapshot.vbar_agent_lost_at
     if lost_at is None or (snapshot.look.vbar_agent and snapshot.now - lost_at > snapshot.policy.settle):
         return None
-    return "vbar_control_agent ended. A slice that starts now may fail to initialise."
+    container = snapshot.vbar_container
+    # The kubelet reports a moment later than we see it, so this may still be the exit before.
+    cause = f" Its container's last exit: {container.last_exit}." if container and container.last_exit else ""
+    return f"vbar_control_agent ended. A slice that starts now may fail to initialise.{cause}"
 
 
 def _checksum_error(snapshot: Snapshot) -> str | None:
@@ -109,14 +116,14 @@ CATALOGUE = (
         Severity.CRITICAL,
         _vbar_agent_crashed,
         "Check that it came back, and look for other programs that poll TPU metrics on this node.",
-        lambda snapshot: snapshot.tally.vbar_agent_exits,
+        lambda snapshot: snapshot.tally.vbar_agent_crashes,
     ),
     Alert(
         "ChecksumError",
         Severity.ERROR,
         _checksum_error,
         "A read probably met a device reset. If it repeats, look for other pollers and raise --interval.",
-        lambda snapshot: snapshot.tally.reads[Outcome.CHECKSUM],
+        lambda snapshot: snapshot.tally.reads[Outcome.CHECKSUM] + snapshot.plugin_checksum_errors,
     ),
     Alert(
         "InvalidReading",
@@ -168,6 +175,18 @@ CATALOGUE = (
         Severity.WARNING,
         _metrics_held,
         "Mend the cause that the message names, or use its override.",
+    ),
+    Alert(
+        "PermissionMissing",
+        Severity.WARNING,
+        lambda snapshot: {action: f"The agent may not {action}." for action in snapshot.cluster.forbidden},
+        "Grant that verb on that resource to the agent's service account. The chart's RBAC has all it needs.",
+    ),
+    Alert(
+        "KubernetesUnavailable",
+        Severity.WARNING,
+        lambda snapshot: snapshot.cluster.outage and f"Running without Kubernetes: {snapshot.cluster.outage}",
+        "Check the API server and the path to it. Workload labels are absent until it is back.",
     ),
     Alert(
         "RuntimeUnavailable",

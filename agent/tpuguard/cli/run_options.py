@@ -9,12 +9,14 @@ from typing import Any
 import click
 
 from tpuguard.backends.fake import STEPS
-from tpuguard.cli.types import ADDRESS, DURATION, ENDPOINT, HOST, PCI_IDS, Parsed
+from tpuguard.cli.types import ADDRESS, DURATION, ENDPOINT, HOST, PCI_IDS, URL, Parsed, matching
 from tpuguard.model import SetupError
-from tpuguard.settings import Settings
+from tpuguard.settings import Settings, label_name
 
 FLOOR = 10.0
 LOWEST_INTERVAL = 0.01
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _option(flag: str, description: str, *names: str, **details: Any) -> click.Option:
@@ -45,7 +47,7 @@ OPTIONS = (
     _option(
         "--backend",
         "Where host metrics come from.",
-        type=click.Choice(["vbar", "libtpu", "fake"]),
+        type=click.Choice(["vbar", "libtpu", "device-plugin", "fake"]),
         default="vbar",
     ),
     _option(
@@ -80,8 +82,43 @@ OPTIONS = (
         type=Parsed("ratio", _share, "a number above 0 and up to 1, such as 0.9"),
         default=Settings.vbar_memory_ratio,
     ),
-    _option("--runtime-address", "The job's own metrics port. Without it: 127.0.0.1:8431.", type=ADDRESS),
+    _option(
+        "--runtime-address",
+        "The job's metrics port. Without it: 8431 to 8438 of the holder's pod, else 8431 at --host-ip.",
+        type=ADDRESS,
+    ),
     _option("--runtime-histograms", "Also export the job's latency histograms: many series.", is_flag=True),
+    _option("--plugin-url", "The device plugin's page. Without it: port 2112 at --host-ip.", type=URL),
+    _option(
+        "--node-name",
+        "This node's name in Kubernetes. Without it the agent runs without Kubernetes.",
+        type=Parsed(
+            "name", matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"), "a Node's name, such as node-1"
+        ),
+    ),
+    _option("--no-kubernetes", "Never use the Kubernetes API.", is_flag=True),
+    _option("--kubeconfig", "How to reach the API. Without it: the pod's service account.", type=_FILE),
+    _option(
+        "--holders",
+        "With pods, running TPU containers stand in for the holders. That needs no procfs, and is less safe.",
+        type=click.Choice(["procfs", "pods"]),
+        default="procfs",
+    ),
+    _option(
+        "--pod-label",
+        "Add this label of the job's pod to tpu_workload_info, as label_<key>. May be repeated.",
+        "pod_labels",
+        type=Parsed(
+            "key", matching(r"([\w.-]+/)?[\w.-]+"), "a label's key, such as kueue.x-k8s.io/queue-name"
+        ),
+        multiple=True,
+    ),
+    _option("--no-events", "Write no Events on the Node.", is_flag=True),
+    _option("--node-condition", "Keep the condition VbarAgentUnhealthy on the Node.", is_flag=True),
+    _option(
+        "--tls-cert-file", "Serve HTTPS with this PEM certificate, reloaded when it changes.", type=_FILE
+    ),
+    _option("--tls-key-file", "The certificate's key.", type=_FILE),
     _option(
         "--pci-id", "Treat this device as a TPU too. May be repeated.", "pci_ids", type=PCI_IDS, multiple=True
     ),
@@ -118,7 +155,20 @@ def to_settings(
             )
     if settings.interval < LOWEST_INTERVAL:
         raise SetupError(f"--interval {settings.interval:g}s is too short. Use {LOWEST_INTERVAL:g}s or more.")
+    _refuse_contradictions(settings)
     return settings
+
+
+def _refuse_contradictions(settings: Settings) -> None:
+    if settings.no_kubernetes or not settings.node_name:
+        if settings.holders == "pods":
+            raise SetupError("--holders pods needs the API: set --node-name, and leave out --no-kubernetes.")
+        if settings.kubeconfig and not settings.no_kubernetes:
+            raise SetupError("--kubeconfig needs --node-name, to know which node's pods to watch.")
+    if bool(settings.tls_cert_file) != bool(settings.tls_key_file):
+        raise SetupError("--tls-cert-file and --tls-key-file go together. Give both or neither.")
+    if len({label_name(key) for key in settings.pod_labels}) < len(set(settings.pod_labels)):
+        raise SetupError("two --pod-label keys differ only in punctuation, and would be one label. Drop one.")
 
 
 def _refuse_misspelt_variables() -> None:

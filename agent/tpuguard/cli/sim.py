@@ -1,45 +1,83 @@
 import contextlib
+import shutil
+import threading
 from pathlib import Path
 
 import click
 
 from tpuguard.cli.signals import stop_on_signals
-from tpuguard.cli.types import ADDRESS, DURATION
+from tpuguard.cli.types import ADDRESS, DURATION, ENDPOINT
 from tpuguard.host.chips import GENERATIONS
 from tpuguard.model import SetupError
+from tpuguard.settings import Endpoint
+from tpuguard.sim import parts
 from tpuguard.sim.host import SimHost
-from tpuguard.sim.node import SimNode, play
+from tpuguard.sim.node import SimNode, gke_socket, play
+
+_HOST_FOLDERS = ("sys", "proc", "dev", "sim")
+_MARKER = "sim/simulated"
 
 
 @click.command("sim")
-@click.option("--root", required=True, type=click.Path(file_okay=False, path_type=Path), help="A new folder.")
+@click.option("--root", required=True, type=click.Path(file_okay=False, path_type=Path), help="Its folder.")
 @click.option("--generation", type=click.Choice([g.name for g in GENERATIONS.values()]), default="v6e")
 @click.option("--chips", type=click.IntRange(1, 8), default=4)
-@click.option("--vbar-address", type=ADDRESS, help="Without it: GKE's socket under --root.")
+@click.option("--vbar-address", type=ADDRESS, multiple=True, help="Without it: GKE's socket under --root.")
 @click.option("--runtime-address", type=ADDRESS, help="Without it: run/runtime.sock under --root.")
 @click.option("--crash-every", type=DURATION, help="Crash and restart the job this often.")
+@click.option(
+    "--part",
+    type=click.Choice(["host", "vbar", "job"]),
+    help="Be one real process of a host, for use with the real /proc.",
+)
+@click.option("--plugin-address", type=ENDPOINT, help="With --part host: serve the device plugin's page.")
 def command(
     root: Path,
     generation: str,
     chips: int,
-    vbar_address: str | None,
+    vbar_address: tuple[str, ...],
     runtime_address: str | None,
     crash_every: float | None,
+    part: str | None,
+    plugin_address: Endpoint | None,
 ) -> None:
     """Simulate a TPU host with a job, for trying the agent without one."""
-    if any((root / name).exists() for name in ("sys", "proc", "sim")):
-        raise SetupError(f"--root {root} already holds a host's files. Name a new or empty folder.")
     stop = stop_on_signals()
+    if len(vbar_address) > 1 and part != "vbar":
+        raise SetupError("only --part vbar takes more than one --vbar-address.")
     try:
-        host = SimHost(root, generation=generation, chips=chips)
+        if part == "vbar":
+            parts.run_vbar(root, chips, list(vbar_address) or [gke_socket(root)], stop)
+        elif part == "job":
+            parts.run_job(root, chips, runtime_address, stop)
+        elif part == "host":
+            parts.run_host(_new_host(root, generation, chips), chips, plugin_address, stop)
+        else:
+            host, address = _new_host(root, generation, chips), next(iter(vbar_address), None)
+            node = SimNode(host, chips, vbar_address=address, runtime_address=runtime_address)
+            _run_jobs(node, crash_every, stop)
     except OSError as error:
+        raise SetupError(f"cannot simulate under --root {root}: {error}") from None
+
+
+def _new_host(root: Path, generation: str, chips: int) -> SimHost:
+    if (root / _MARKER).exists():
+        for name in _HOST_FOLDERS:
+            shutil.rmtree(root / name, ignore_errors=True)
+    elif any((root / name).exists() for name in ("sys", "proc", "dev")):
         raise SetupError(
-            f"cannot write under --root {root}: {error.strerror}. Name another folder."
-        ) from None
-    node = SimNode(host, chips, vbar_address=vbar_address, runtime_address=runtime_address)
+            f"--root {root} holds a host's files that are not a simulation's. Name a new folder."
+        )
+    host = SimHost(root, generation=generation, chips=chips)
+    (root / _MARKER).touch()
+    return host
+
+
+def _run_jobs(node: SimNode, crash_every: float | None, stop: threading.Event) -> None:
+    host = node.host
     with contextlib.closing(node):
         click.echo(
-            f"Simulating. Read it with: tpuguard run --host-root {root} "
+            f"Simulating. Read it with: tpuguard run --host-root {host.root} "
             f"--vbar-address {node.vbar_server.address} --runtime-address {node.runtime_server.address}"
         )
         while not stop.is_set():

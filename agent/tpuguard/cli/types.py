@@ -4,6 +4,7 @@ import ipaddress
 import re
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 
@@ -68,6 +69,23 @@ def _address(text: str) -> str:
     return str(endpoint)
 
 
+def matching(pattern: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(text)
+        return text
+
+    return parse
+
+
+def _url(text: str) -> str:
+    parts = urlsplit(matching(r"https?://[!-~]+")(text))
+    _host(parts.hostname or "")
+    if parts.port == 0:
+        raise ValueError(text)
+    return text
+
+
 def _pci_ids(text: str) -> tuple[tuple[int, int], ...]:
     pattern = r"(?:0x)?([0-9a-f]{1,4}):(?:0x)?([0-9a-f]{1,4})"
     matches = [re.fullmatch(pattern, part) for part in text.lower().split(",") if part]
@@ -80,4 +98,5 @@ DURATION = Parsed("duration", _duration, "a duration above zero and up to a week
 HOST = Parsed("host", _host, "an IP address or a host name")
 ENDPOINT = Parsed("host:port", _endpoint, "an address such as :10431, 127.0.0.1:10431 or [::1]:10431")
 ADDRESS = Parsed("address", _address, "host:port, or unix:///path with a path of at most 107 bytes")
+URL = Parsed("url", _url, "a URL such as http://127.0.0.1:2112/metrics")
 PCI_IDS = Parsed("vendor:device", _pci_ids, "a PCI id in hex, such as 1ae0:006f")

@@ -61,7 +61,7 @@ def holds(gate: Gate, policy: Policy) -> frozenset[Hold]:
         Hold.VBAR_AGENT_MEMORY: _vbar_agent_is_short_of_memory(look, policy),
         Hold.DUPLICATE_AGENT: look.duplicate_agent,
     }
-    return frozenset(hold for hold, applying in applies.items() if applying)
+    return look.cluster_holds | {hold for hold, applying in applies.items() if applying}
 
 
 def _may_have_had_another_reader(look: Look) -> bool:
@@ -78,6 +78,7 @@ def _changed(before: Look, after: Look) -> bool:
     return (
         before.devices != after.devices
         or before.vbar_agent != after.vbar_agent
+        or before.corruption_at != after.corruption_at
         or bool(before.blindness) != bool(after.blindness)
         or after.time - before.time > LONGEST_GAP
     )

@@ -35,6 +35,7 @@ class Tally:
     held_seconds: Mapping[Hold, float] = field(default_factory=dict)
     resets: int = 0
     vbar_agent_exits: int = 0
+    vbar_agent_crashes: int = 0
     vbar_agent_restarts: int = 0
 
 
@@ -65,7 +66,10 @@ class Ledger:
 
     @property
     def holds(self) -> frozenset[Hold]:
-        reasons = gate.holds(self.gate, self.policy) if self.backend.touches_vbar else frozenset()
+        reasons = gate.holds(self.gate, self.policy)
+        if not self.backend.touches_vbar:
+            # The gate is not for such a backend, but what the plugin serves after this may be corrupt.
+            reasons &= {Hold.CORRUPTION}
         return reasons | {Hold.BACKOFF} if self.pace.backing_off(self.gate.look.time) else reasons
 
     @property
@@ -157,17 +161,19 @@ def _after_change(ledger: Ledger, before: Look) -> Ledger:
     resets = sum(earlier.get(device.address, device.enable) != device.enable for device in look.devices)
     agent_changed = before.vbar_agent != look.vbar_agent
     exited = agent_changed and before.vbar_agent is not None
+    crashed = exited and not (before.vbar_agent_leaving or look.vbar_agent_leaving)
     exits = tally.vbar_agent_exits + exited
     return replace(
         ledger,
         # They describe a host that is no longer there, perhaps another job.
         values={},
         reply=None,
-        vbar_agent_lost_at=look.time if exited else ledger.vbar_agent_lost_at,
+        vbar_agent_lost_at=look.time if crashed else ledger.vbar_agent_lost_at,
         tally=replace(
             tally,
             resets=tally.resets + resets,
             vbar_agent_exits=exits,
+            vbar_agent_crashes=tally.vbar_agent_crashes + crashed,
             vbar_agent_restarts=exits if look.vbar_agent else tally.vbar_agent_restarts,
         ),
     )

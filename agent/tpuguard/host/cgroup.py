@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpuguard.host.files import read_bytes
+from tpuguard.host.procfs import Procfs
 from tpuguard.model import Memory
 
 # cgroup v1 writes "no limit" as a number near 2**63.
@@ -52,18 +53,10 @@ class MemoryCgroup:
             return None
 
 
-def cgroup_paths(host_root: Path, pid: int) -> dict[str, str]:
-    """Controller -> path. The controller of cgroup v2 is the empty string."""
-    try:
-        lines = read_bytes(f"{host_root}/proc/{pid}/cgroup").decode(errors="replace").splitlines()
-    except OSError:
-        return {}
-    rows = [line.split(":", 2) for line in lines]
-    return {name: row[2] for row in rows if len(row) == 3 for name in row[1].split(",")}
-
-
 def find_memory_cgroup(host_root: Path, pid: int) -> MemoryCgroup | None:
-    paths = cgroup_paths(host_root, pid)
+    rows = [line.split(":", 2) for line in Procfs(host_root).cgroup(pid).splitlines()]
+    # The controller of cgroup v2 is the empty string.
+    paths = {name: row[2] for row in rows if len(row) == 3 for name in row[1].split(",")}
     dialect, path = (_V1, paths["memory"]) if "memory" in paths else (_V2, paths.get("", "/"))
     # The kernel prints the path from our own cgroup namespace, as in /../../pod1/container. That
     # hides its start, so look for its end at each depth.

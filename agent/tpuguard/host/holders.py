@@ -25,12 +25,13 @@ class _Claim:
     # False when caught in mid-open, with vfio-device descriptors still to come.
     complete: bool
     departing: bool
+    cgroup: str
 
     @property
     def holder(self) -> Holder:
         process = self.process
         numbers = tuple(sorted(self.descriptors))
-        return Holder(process.pid, process.start_time, process.name, numbers, self.departing)
+        return Holder(process.pid, process.start_time, process.name, numbers, self.departing, self.cgroup)
 
     @property
     def replaceable(self) -> bool:
@@ -56,7 +57,6 @@ class ProcfsHolders:
         self._changed_at = -math.inf
 
     def recheck(self, devices: tuple[Device, ...]) -> tuple[tuple[Device, ...], str | None]:
-        """The devices with their holders, and why we are blind if we are."""
         process, link = functools.cache(self._procfs.process), functools.cache(self._procfs.link)
         before = self._holders()
         enables = {device.address: device.enable for device in self._devices}
@@ -85,7 +85,6 @@ class ProcfsHolders:
         return seen, None
 
     def search(self, now: float) -> bool:
-        """Walk procfs if that is called for. If it did, the last `recheck` is out of date."""
         unsure = [d for d in self._devices if (c := self._claims.get(d.address)) is None or c.replaceable]
         pids = self._whom_to_examine(unsure, now)
         if pids is not None:
@@ -125,7 +124,9 @@ class ProcfsHolders:
         closed_before = old.departing and VFIO_DEVICE in old.descriptors.values() if old else False
         if complete or (self._raised(device) and not closed_before):
             descriptors = opener.descriptors_for(device)
-            self._claims[device.address] = _Claim(opener.process, descriptors, complete, opener.process.dying)
+            process = opener.process
+            cgroup = self._procfs.cgroup(process.pid)
+            self._claims[device.address] = _Claim(process, descriptors, complete, process.dying, cgroup)
 
     def _unheld(self, device: Device) -> Device:
         suspect = device.address in self._rose | self._open_while_disabled
@@ -153,4 +154,4 @@ def _recheck(
     departing = claim.departing or process.dying or not intact
     if device.enable == 0 or device.driver is None or (departing and enable_dropped):
         return None
-    return _Claim(process, claim.descriptors, claim.complete, departing)
+    return replace(claim, process=process, departing=departing)

@@ -1,26 +1,34 @@
 """One look at the host, put together from its parts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from tpuguard.host.chips import Chips
-from tpuguard.host.holders import ProcfsHolders
 from tpuguard.host.lock import NodeLock
-from tpuguard.host.vbar_agent import VbarAgentWatch
-from tpuguard.model import Clock, Look
+from tpuguard.model import Clock, Device, Look, VbarAgent
+
+
+class Holders(Protocol):
+    def recheck(self, devices: tuple[Device, ...]) -> tuple[tuple[Device, ...], str | None]:
+        """The devices with their holders, and why we are blind if we are."""
+
+    def search(self, now: float) -> bool:
+        """Do any slow search that is called for. If there was one, the last `recheck` is out of date."""
 
 
 @dataclass(frozen=True)
 class Host:
     clock: Clock
     chips: Chips
-    holders: ProcfsHolders
-    vbar_agent: VbarAgentWatch
+    holders: Holders
+    vbar_agent: Callable[[float], VbarAgent | None]
     # None for an agent that does not read vBAR, which must not keep a real reader waiting.
     lock: NodeLock | None
 
     def look(self) -> Look:
         # The chips and holders come last, so that they are the freshest part when a read follows.
-        vbar_agent = self.vbar_agent.read(self.clock())
+        vbar_agent = self.vbar_agent(self.clock())
         try:
             duplicate = self.lock is not None and not self.lock.acquire()
             time = self.clock()

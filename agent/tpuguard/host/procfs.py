@@ -1,4 +1,4 @@
-"""The parts of procfs that never block: `stat` and descriptor links."""
+"""The parts of procfs that never wait for a job: `stat`, `cgroup` and descriptor links."""
 
 import os
 from dataclasses import dataclass
@@ -52,6 +52,12 @@ class Procfs:
             return None
         name = head.partition("(")[2]
         return Process(pid, name, fields[0], int(fields[1]), int(fields[6]), int(fields[17]), int(fields[19]))
+
+    def cgroup(self, pid: int) -> str:
+        try:
+            return read_bytes(f"{self.folder}/{pid}/cgroup").decode(errors="replace")
+        except OSError:
+            return ""
 
     def link(self, pid: int, descriptor: int) -> str | None:
         try:

@@ -11,6 +11,7 @@ from http import HTTPStatus
 import h11
 
 from tpuguard.model import SetupError
+from tpuguard.outputs.tls import Certificate
 from tpuguard.settings import Endpoint
 
 MAX_CONNECTIONS = 256
@@ -46,7 +47,8 @@ def listen(endpoint: Endpoint) -> socket.socket:
 
 
 class HttpServer:
-    def __init__(self, listener: socket.socket, handler: Handler) -> None:
+    def __init__(self, listener: socket.socket, handler: Handler, certificate: Certificate | None) -> None:
+        self._certificate = certificate
         self._listener = listener
         self._handler = handler
         # Oldest first.
@@ -75,6 +77,8 @@ class HttpServer:
         self._clients[writer] = None
         with contextlib.suppress(OSError, asyncio.CancelledError):
             async with asyncio.timeout(CONNECTION_TIMEOUT):
+                if self._certificate:
+                    await writer.start_tls(self._certificate.context())
                 await self._exchange(reader, writer)
                 writer.close()
                 await writer.wait_closed()

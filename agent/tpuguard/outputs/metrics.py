@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from tpuguard import __version__
 from tpuguard.guard.ledger import DURATION_BOUNDS
-from tpuguard.model import Histogram, HistogramKind, Hold, Outcome, Quantity, Sample
+from tpuguard.model import Histogram, HistogramKind, Hold, Outcome, Quantity, Sample, Workload
+from tpuguard.settings import label_name
 from tpuguard.snapshot import Snapshot
 
 Labels = dict[str, str]
@@ -48,7 +49,8 @@ def _chip_labels(sample: Sample) -> Labels:
 
 def _per_chip(quantity: Quantity) -> Metric:
     def series(snapshot: Snapshot) -> Series:
-        return [(_chip_labels(s), s.number) for s in snapshot.samples if s.quantity is quantity]
+        owner = dict(zip(("workload_namespace", "workload_pod"), snapshot.owner or (), strict=False))
+        return [(_chip_labels(s) | owner, s.number) for s in snapshot.samples if s.quantity is quantity]
 
     labels = ("chip", "port") if quantity is Quantity.ICI_LINK_HEALTH_SCORE else ("chip",)
     return Metric(f"tpu_{quantity}", _PER_CHIP[quantity], labels, series)
@@ -71,6 +73,25 @@ def _chips(snapshot: Snapshot) -> int | None:
     return None if look.blindness and not look.devices else look.layout.chips
 
 
+_WORKLOAD_LABELS = ("workload_namespace", "workload_pod", "workload_container", "workload_jobset")
+_NODE_LABELS = ("generation", "topology", "node_pool", "zone", "capacity_type")
+
+
+def workload_labels(workload: Workload) -> Labels:
+    fixed = (workload.namespace, workload.pod, workload.container, workload.jobset)
+    chosen = {label_name(key): value for key, value in workload.labels}
+    return dict(zip(_WORKLOAD_LABELS, fixed, strict=True)) | chosen
+
+
+def node_labels(snapshot: Snapshot) -> Labels:
+    return {name: getattr(snapshot.node, name) for name in _NODE_LABELS}
+
+
+def _vbar_container(snapshot: Snapshot) -> Series:
+    container = snapshot.vbar_container
+    return [({"last_reason": container.last_exit or ""}, container.restarts)] if container else []
+
+
 def _build(snapshot: Snapshot) -> Series:
     mode = "observe-only" if snapshot.policy.observe_only else "read"
     return [({"version": __version__, "backend": snapshot.backend.name, "mode": mode}, 1)]
@@ -84,6 +105,18 @@ METRICS = (
         "1 for the current state of a PCI device: held, exiting, idle, unknown, unbound or missing.",
         ("pci_address", "state"),
         lambda s: [({"pci_address": d.address, "state": d.state}, 1) for d in s.look.devices],
+    ),
+    Metric(
+        "tpu_workload_info",
+        "1 for each job that holds or was given this node's chips.",
+        _WORKLOAD_LABELS,
+        lambda s: [(workload_labels(workload), 1) for workload in s.workloads],
+    ),
+    Metric(
+        "tpu_node_info",
+        "The node's kind and place. capacity_type is on-demand, reserved, spot, preemptible or flex-start.",
+        _NODE_LABELS,
+        lambda s: [(node_labels(s), 1)],
     ),
     Metric(
         "tpuguard_hold",
@@ -120,9 +153,20 @@ METRICS = (
         lambda s: s.tally.resets,
     ),
     _single(
-        "tpuguard_vbar_agent_exits_total",
-        "Times that vbar_control_agent ended.",
-        lambda s: s.tally.vbar_agent_exits,
+        "tpuguard_plugin_checksum_errors_total",
+        "Checksum errors in the device plugin's log.",
+        lambda s: s.plugin_checksum_errors,
+    ),
+    _single(
+        "tpuguard_vbar_agent_crashes_total",
+        "Times that vbar_control_agent ended while neither its pod nor its node was being stopped.",
+        lambda s: s.tally.vbar_agent_crashes,
+    ),
+    Metric(
+        "tpuguard_vbar_agent_container_restarts",
+        "Restarts of its container as Kubernetes counts them, with the last reason, such as OOMKilled.",
+        ("last_reason",),
+        _vbar_container,
     ),
     _single(
         "tpuguard_vbar_agent_restarts_total",

@@ -6,6 +6,7 @@ from typing import Any
 from tpuguard import __version__
 from tpuguard.alerts.catalogue import HOLDS
 from tpuguard.model import Device, Hold, Notice, Outcome
+from tpuguard.outputs.metrics import node_labels, workload_labels
 from tpuguard.snapshot import Snapshot
 
 VERSION = 1
@@ -29,6 +30,8 @@ def status(snapshot: Snapshot, alerts: list[Notice]) -> dict[str, Any]:
         },
         "chips": look.layout.chips,
         "devices": [_device(device) for device in look.devices],
+        "node": node_labels(snapshot),
+        "workloads": [workload_labels(workload) for workload in snapshot.workloads],
         "samples": [
             {"metric": f"tpu_{s.quantity}", "chip": s.chip, "core": s.core, "port": s.port or None}
             | {"value": s.number}
@@ -39,7 +42,7 @@ def status(snapshot: Snapshot, alerts: list[Notice]) -> dict[str, Any]:
         "last_failure": snapshot.failure and {"outcome": snapshot.failure[0], "detail": snapshot.failure[1]},
         "vbar_agent": agent
         and {
-            "pid": agent.pid,
+            "pid": agent.pid or None,
             "restarts": snapshot.tally.vbar_agent_restarts,
             "memory_bytes": agent.memory and asdict(agent.memory),
         },
@@ -58,5 +61,5 @@ def _device(device: Device) -> dict[str, Any]:
         "state": device.state,
         "driver": device.driver,
         "enable": device.enable,
-        "holder": device.holder and {"pid": device.holder.pid, "name": device.holder.name},
+        "holder": device.holder and {"pid": device.holder.pid or None, "name": device.holder.name},
     }

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from tpuguard.sim import replies
 from tpuguard.sim.host import Script, SimHost
@@ -11,6 +12,11 @@ from tpuguard.sim.vbar import RefusedError, SimVbar
 from tpuguard.wire import GET_HOST_METRICS
 
 SOCKET = "run/tpu-plugin/vbar.sock"
+
+
+def gke_socket(root: Path) -> str:
+    (root / SOCKET).parent.mkdir(parents=True, exist_ok=True)
+    return f"unix://{root.absolute() / SOCKET}"
 
 
 def play(script: Script, speed: float = 1.0, sleep: Callable[[float], object] = time.sleep) -> None:
@@ -36,11 +42,9 @@ class SimNode:
         self.vbar = SimVbar(host.journal, reply, self._crash, sleep=self._closed.wait)
         self.runtime_replies = replies.runtime_metrics(chips)
         root = host.root.absolute()
-        (root / SOCKET).parent.mkdir(parents=True, exist_ok=True)
+        default_address = gke_socket(root)
         host.start_vbar_agent()
-        self.vbar_server = SimServer(
-            vbar_address or f"unix://{root / SOCKET}", {GET_HOST_METRICS: self._read}
-        )
+        self.vbar_server = SimServer(vbar_address or default_address, {GET_HOST_METRICS: self._read})
         self.runtime_server = SimServer(
             runtime_address or f"unix://{root}/run/runtime.sock", runtime_methods(self.runtime_replies)
         )

@@ -27,6 +27,19 @@ def host_metrics(chips: int) -> vbar_pb2.HostMetrics:
     return reply
 
 
+def plugin_page(chips: int) -> str:
+    firsts = {
+        "tensorcore_utilization_node": TENSORCORE_PERCENT,
+        "memory_bandwidth_utilization_node": HBM_PERCENT,
+        "duty_cycle_node": DUTY_CYCLE_PERCENT,
+    }
+    return "".join(
+        f'{name}{{accelerator_id="1-{_FIRST_RUNTIME_ID + number}"}} {first - number}\n'
+        for name, first in firsts.items()
+        for number in range(chips)
+    )
+
+
 def runtime_metrics(chips: int) -> dict[str, runtime_pb2.Reply]:
     gauges = {
         "tpu.runtime.hbm.memory.total.bytes": lambda _: runtime_pb2.Gauge(integer=HBM_TOTAL_BYTES),

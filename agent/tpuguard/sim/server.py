@@ -24,7 +24,7 @@ class SimServer(grpc.GenericRpcHandler):
             port = self._server.add_insecure_port(address)
         except RuntimeError:
             raise SetupError(
-                f"cannot listen on {address}. It is in use, or its path (set by a flag or TMPDIR) is too long."
+                f"cannot listen on {address}. It is in use, or its path (a flag or TMPDIR) is too long."
             ) from None
         self.address = f"{address[:-1]}{port}" if address.endswith(":0") else address
         self._server.start()

@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 
+from tpuguard.cluster import Cluster, Pod
 from tpuguard.guard.ledger import Ledger
 from tpuguard.model import Clock, Hold, Latest, Look, RuntimeReport
 from tpuguard.settings import RUNTIME_PORTS, Endpoint, Settings
+from tpuguard.workload.identity import pods_of_holders
 from tpuguard.workload.runtime import read_runtime
 
 
 class RuntimeSource:
-    def __init__(self, settings: Settings, ledger: Callable[[], Ledger], clock: Clock) -> None:
+    def __init__(
+        self, settings: Settings, ledger: Callable[[], Ledger], cluster: Callable[[], Cluster], clock: Clock
+    ) -> None:
+        self._cluster = cluster
         self._settings = settings
         self._ledger = ledger
         self._clock = clock
@@ -22,7 +27,7 @@ class RuntimeSource:
         if not look.job_running or ledger.holds & {Hold.SETTLING, Hold.PAUSED}:
             return ledger.policy.interval / 5
         report = read_runtime(
-            runtime_addresses(settings, look),
+            runtime_addresses(settings, look, self._cluster().last_pods),
             look,
             histograms=settings.runtime_histograms,
             timeout=settings.read_timeout,
@@ -31,8 +36,11 @@ class RuntimeSource:
         return ledger.policy.interval
 
 
-def runtime_addresses(settings: Settings, look: Look) -> list[str]:
-    address = settings.runtime_address or str(Endpoint("127.0.0.1", RUNTIME_PORTS[0]))
+def runtime_addresses(settings: Settings, look: Look, pods: tuple[Pod, ...] = ()) -> list[str]:
+    pod_ips = sorted({pod.ip for pod, _ in pods_of_holders(look, pods) if pod.ip})
+    if pod_ips and not settings.runtime_address:
+        return [str(Endpoint(ip, port)) for ip in pod_ips for port in RUNTIME_PORTS]
+    address = settings.runtime_address or str(Endpoint(settings.host_ip, RUNTIME_PORTS[0]))
     host, _, port = address.rpartition(":")
     if len(look.holders) > 1 and port == str(RUNTIME_PORTS[0]):
         return [f"{host}:{each}" for each in RUNTIME_PORTS]

@@ -1,0 +1,89 @@
+"""What Kubernetes says about this node, cut down to the fields that we use."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+VBAR_CONTAINER = "vbar-control-agent"
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    id: str = ""
+    chips: int = 0
+    running: bool = False
+    # It has ended and will not be restarted.
+    done: bool = False
+    restarts: int = 0
+    last_exit: str | None = None
+
+
+@dataclass(frozen=True)
+class Pod:
+    uid: str
+    namespace: str
+    name: str
+    ip: str | None = None
+    jobset: str = ""
+    labels: tuple[tuple[str, str], ...] = ()
+    containers: tuple[Container, ...] = ()
+    finished: bool = False
+    terminating: bool = False
+    # When we first saw it unsteady, and when it last came to rest. A crash loop is one long spell.
+    unsteady_since: float | None = None
+    steady_since: float | None = None
+
+    @property
+    def tpu_containers(self) -> tuple[Container, ...]:
+        return () if self.finished else tuple(c for c in self.containers if c.chips and not c.done)
+
+    @property
+    def changing(self) -> bool:
+        return any(self.terminating or not container.running for container in self.tpu_containers)
+
+    def owns(self, cgroup: str) -> bool:
+        # The systemd cgroup driver writes a uid with underscores.
+        return f"pod{self.uid}" in cgroup.replace("_", "-")
+
+    def container_of(self, cgroup: str) -> Container | None:
+        return next((c for c in self.containers if c.id and c.id in cgroup), None)
+
+
+@dataclass(frozen=True)
+class Node:
+    paused: bool = False
+    maintenance: bool = False
+    generation: str = ""
+    topology: str = ""
+    node_pool: str = ""
+    zone: str = ""
+    capacity_type: str = ""
+    # The status and reason of our own condition, if the Node has it.
+    condition: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """`pods` and `node` are None when they are unknown or out of date."""
+
+    pods: tuple[Pod, ...] | None = None
+    node: Node | None = None
+    # However old: a pause outlasts the API server, and a pod's address never changes.
+    last_pods: tuple[Pod, ...] = ()
+    last_node: Node | None = None
+    # "list pods" -> the API server's refusal.
+    forbidden: Mapping[str, str] = field(default_factory=dict)
+    outage: str | None = None
+
+    @property
+    def vbar_container(self) -> tuple[Pod, Container] | None:
+        found = [
+            (pod, container)
+            for pod in self.last_pods
+            for container in pod.containers
+            if container.name == VBAR_CONTAINER and not pod.finished
+        ]
+        # Under the DRA driver it runs in another namespace.
+        return max(
+            found, key=lambda pair: (pair[0].namespace == "kube-system", pair[1].running), default=None
+        )

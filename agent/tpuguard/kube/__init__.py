@@ -1,0 +1,1 @@
+"""This node's pods and Node, through the Kubernetes API."""

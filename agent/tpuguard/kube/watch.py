@@ -1,0 +1,113 @@
+"""One list-and-watch, kept up for ever."""
+
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Generic
+
+from tenacity import RetryCallState, Retrying, wait_random, wait_random_exponential
+
+from tpuguard.kube.api import Api, ApiError, Json
+from tpuguard.model import Clock, Latest, T
+
+# Bookmarks come about once a minute, so a connection that is silent for this long is dead.
+SILENCE = 150.0
+WATCH_SECONDS = (900, 1800)
+# A watch that has lasted this long shows that the server is well again.
+HEALTHY_AFTER = 30.0
+
+# Random throughout, so that a fleet does not come back to a restarted server all at once.
+_WAIT = wait_random(0.5, 1) + wait_random_exponential(multiplier=4, max=60)
+_GONE = 410
+# What the server answers when our version is from a store that it no longer has.
+_TOO_NEW = 504
+
+
+class Watch(Generic[T]):
+    def __init__(
+        self,
+        api: Api,
+        resource: str,
+        selector: str,
+        parse: Callable[[Json, T | None], T],
+        clock: Clock,
+        grace: float,
+    ) -> None:
+        """`parse` also gets its own last result for that object. Data outlives contact by `grace`."""
+        self._api = api
+        self._resource = resource
+        self._selector = selector
+        self._parse = parse
+        self._clock = clock
+        self._grace = grace
+        self._version: str | None = None
+        self._failures = 0
+        self.latest: Latest[Mapping[str, T]] | None = None
+        self.error: ApiError | None = None
+
+    def run(self) -> float:
+        """Follow until the connection ends. Returns how long to wait before the next run."""
+        began = self._clock()
+        try:
+            if self._version is None:
+                self._list()
+            seconds = random.randint(*WATCH_SECONDS)
+            self._watch(seconds)
+            if self._clock() - began >= seconds - 1:
+                self._failures = 0
+                return 0.0
+        except ApiError as error:
+            if error.status in (_GONE, _TOO_NEW):
+                self._version = None
+            if error.status != _GONE:
+                self.error = error
+                self._start_expiry()
+        self._failures = 1 if self._clock() - began >= HEALTHY_AFTER else self._failures + 1
+        attempt = RetryCallState(Retrying(), None, (), {})
+        attempt.attempt_number = self._failures
+        return _WAIT(attempt)
+
+    @property
+    def _objects(self) -> Mapping[str, T]:
+        return self.latest.value if self.latest else {}
+
+    def _list(self) -> None:
+        # Version 0 is served from the API server's cache, and costs etcd nothing.
+        query = {"fieldSelector": self._selector, "resourceVersion": "0"}
+        answer = self._api.request(f"list {self._resource}", "GET", f"/api/v1/{self._resource}", query)
+        items = {item["metadata"]["uid"]: item for item in answer["items"]}
+        self._publish({uid: self._parse(item, self._objects.get(uid)) for uid, item in items.items()})
+        self._version = answer["metadata"]["resourceVersion"]
+
+    def _watch(self, seconds: int) -> None:
+        action = f"watch {self._resource}"
+        query = {
+            "fieldSelector": self._selector,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": str(self._version),
+            "timeoutSeconds": str(seconds),
+        }
+        with self._api.stream(action, f"/api/v1/{self._resource}", query, SILENCE) as events:
+            self.error = None
+            self._publish(self._objects)
+            for event in events:
+                item = event["object"]
+                if event["type"] == "ERROR":
+                    raise ApiError(action, item.get("code", 0), item.get("message", "the watch failed"))
+                objects = dict(self._objects)
+                if event["type"] == "DELETED":
+                    objects.pop(item["metadata"]["uid"], None)
+                elif event["type"] != "BOOKMARK":
+                    uid = item["metadata"]["uid"]
+                    objects[uid] = self._parse(item, objects.get(uid))
+                self._publish(objects)
+                self._version = item["metadata"]["resourceVersion"]
+
+    def _publish(self, objects: Mapping[str, T]) -> None:
+        self.latest = Latest(objects, self._clock(), SILENCE + self._grace)
+
+    def _start_expiry(self) -> None:
+        if latest := self.latest:
+            remaining = self._clock() - latest.time + self._grace
+            self.latest = replace(latest, lifetime=min(latest.lifetime, remaining))

@@ -1,0 +1,103 @@
+"""The simulator as three real processes, each of which can be a container.
+
+Device nodes are FIFOs. The kernel releases one when it would release a real device: after the last
+holder's memory has been freed. So real jobs, and their real deaths, drive the simulated resets.
+"""
+
+import contextlib
+import ctypes
+import http.server
+import os
+import select
+import threading
+import time
+from pathlib import Path
+
+from tpuguard.settings import Endpoint
+from tpuguard.signatures import CHECKSUM_ERROR, DEVICE_PLUGIN_NAMES, VBAR_AGENT_NAME
+from tpuguard.sim import replies
+from tpuguard.sim.host import SimHost
+from tpuguard.sim.journal import Journal
+from tpuguard.sim.node import play
+from tpuguard.sim.server import SimServer, runtime_methods
+from tpuguard.sim.tree import SimDevice
+from tpuguard.sim.vbar import SimVbar
+from tpuguard.wire import GET_HOST_METRICS
+
+_PR_SET_NAME = 15
+_SEGFAULT_STATUS = 139
+# Enough for a death to show some 25 ms before its reset.
+JOB_MEMORY_BYTES = 256 * 2**20
+
+
+def take_name(name: str) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_NAME, name.encode())
+
+
+def follow_real_holders(host: SimHost) -> None:
+    for device in host.devices:
+        node = host.root / "dev" / device.node
+        node.parent.mkdir(parents=True, exist_ok=True)
+        os.mkfifo(node)
+        node.chmod(0o666)
+        threading.Thread(target=_follow, args=(host, device, node), daemon=True).start()
+
+
+def _follow(host: SimHost, device: SimDevice, node: Path) -> None:
+    while True:
+        # This waits for a holder, and the poll for the last holder to let go.
+        with node.open("wb") as pipe:
+            play(host.power_up(device))
+            released = select.poll()
+            released.register(pipe, select.POLLERR)
+            released.poll()
+        play(host.power_down(device))
+
+
+def run_host(host: SimHost, chips: int, plugin_address: Endpoint | None, stop: threading.Event) -> None:
+    """The kernel's side, and the device plugin's page and log."""
+    take_name(DEVICE_PLUGIN_NAMES[0])
+    (host.root / "sys/fs/cgroup").mkdir(parents=True, exist_ok=True)
+    follow_real_holders(host)
+
+    class Page(http.server.BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + replies.plugin_page(chips).encode())
+
+    if plugin_address:
+        server = http.server.ThreadingHTTPServer(plugin_address, Page)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+    print("Simulating the host.", flush=True)
+    while not stop.wait(0.2):
+        if host.journal.fault == "plugin-checksum":
+            host.journal.fault = ""
+            print(f"metrics fetch failed for 0 deviceID with error: {CHECKSUM_ERROR}", flush=True)
+
+
+def run_vbar(root: Path, chips: int, addresses: list[str], stop: threading.Event) -> None:
+    take_name(VBAR_AGENT_NAME)
+    journal = Journal(root)
+
+    def crash() -> None:
+        journal.fault = ""
+        os._exit(_SEGFAULT_STATUS)
+
+    vbar = SimVbar(journal, replies.host_metrics(chips).SerializeToString(), crash)
+    with contextlib.ExitStack() as stack:
+        for address in addresses:
+            stack.callback(SimServer(address, {GET_HOST_METRICS: vbar.get_host_metrics}).close)
+        print("Simulating the vBAR agent.", flush=True)
+        stop.wait()
+
+
+def run_job(root: Path, chips: int, runtime_address: str | None, stop: threading.Event) -> None:
+    memory = bytearray(b"x") * JOB_MEMORY_BYTES
+    while len(nodes := [path for path in root.glob("dev/**/*") if path.is_fifo()]) < chips:
+        time.sleep(0.1)
+    # Left open, as a job's are when it dies.
+    for node in nodes:
+        os.open(node, os.O_RDONLY)
+    _server = runtime_address and SimServer(runtime_address, runtime_methods(replies.runtime_metrics(chips)))
+    print(f"Holding {len(nodes)} devices and {len(memory) >> 20} MiB.", flush=True)
+    stop.wait()
+    os._exit(0)

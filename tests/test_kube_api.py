@@ -1,0 +1,141 @@
+"""Watches and writes, through the official client. tests/e2e repeats the main paths on a real cluster."""
+
+import threading
+
+import pytest
+
+from tests.support.api_server import NODE, pod
+from tests.support.process import eventually, tpuguard
+from tpuguard.kube import watch
+from tpuguard.kube.connection import Connection
+from tpuguard.settings import Settings
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def connection(api, clock):
+    return Connection(Settings(kubeconfig=api.kubeconfig), NODE, clock)
+
+
+def follow(api, connection, *events):
+    """One run of the pod watch, which gets `events` and is then closed."""
+    known = len(api.watchers["pods"])
+    thread = threading.Thread(target=connection.pods.run)
+    thread.start()
+    eventually(lambda: len(api.watchers["pods"]) > known)
+    for event in events:
+        api.send("pods", *event)
+    api.hang_up()
+    thread.join()
+
+
+def names(connection):
+    pods = connection.cluster().pods
+    return pods and [each.name for each in pods]
+
+
+def test_a_watch_resumes_from_its_bookmark_without_a_list(api, connection):
+    api.objects["pods"] = [pod("a")]
+    follow(api, connection, ("ADDED", pod("b")), ("DELETED", pod("a")), ("BOOKMARK", {}, "77"))
+    follow(api, connection)
+    assert names(connection) == ["b"]
+    [listed], [_, resumed] = api.asked("list", "pods"), api.asked("watch", "pods")
+    assert listed["fieldSelector"] == resumed["fieldSelector"] == f"spec.nodeName={NODE}"
+    assert (resumed["resourceVersion"], resumed["allowWatchBookmarks"]) == ("77", "true")
+
+
+def test_410_leads_to_a_new_list(api, connection):
+    api.objects["pods"] = [pod("a")]
+    follow(api, connection, ("ERROR", {"code": 410}))
+    api.objects["pods"] = [pod("b")]
+    follow(api, connection)
+    assert names(connection) == ["b"]
+
+
+def test_a_silent_connection_is_given_up(connection, monkeypatch):
+    monkeypatch.setattr(watch, "SILENCE", 0.2)
+    connection.pods.run()
+    assert "timed out" in str(connection.pods.error)
+
+
+def test_a_rotated_token_is_used(api, connection):
+    follow(api, connection)
+    api.token.write_text("second")
+    api.refusals["watch", "pods"] = 401
+    connection.pods.run()
+    api.refusals.clear()
+    follow(api, connection)
+    assert [query["token"][7:] for query in api.asked("watch", "pods")] == ["first", "first", "second"]
+
+
+def test_an_outage_backs_off_and_what_was_known_expires(api, connection, clock):
+    api.objects["pods"] = [pod("a")]
+    follow(api, connection)
+    api.refusals["watch", "pods"] = 503
+    waits = [connection.pods.run() for _ in range(30)]
+    assert len(set(waits)) == 30
+    assert 0.5 <= min(waits) < 20 < max(waits) <= 61
+    clock.now = 89
+    assert (names(connection), connection.cluster().outage) == (["a"], None)
+    clock.now = 91
+    assert (names(connection), "503" in connection.cluster().outage) == (None, True)
+
+
+def test_events_are_aggregated_and_rate_limited(api, connection, clock):
+    for clock.now, count in ((0, 1), (1, 2), (299, 5), (300, 5), (900, 5)):
+        connection.writer.event("ChecksumError", "bad", count)
+    assert [(verb, body["count"]) for verb, _, body in api.writes] == [("create", 1), ("patch", 5)]
+    api.refusals["patch", "events"] = 404
+    connection.writer.event("ChecksumError", "bad", 6)
+    assert (api.writes[-1][0], api.writes[-1][2]["count"]) == ("create", 6)
+
+
+def test_a_steady_agent_keeps_two_watches_and_writes_nothing(api, node, run_agent):
+    agent = run_agent(*api.flags)
+    agent.page_when(
+        lambda page: page.reads("ok") >= 5 and page.value("tpuguard_signal_available", signal="pods")
+    )
+    assert (len(api.requests), api.writes) == (4, [])
+    node.host.journal.fault = "checksum"
+    [(_, resource, event)] = eventually(lambda: api.writes)
+    assert (resource, event["reason"], event["involvedObject"]["name"]) == ("events", "ChecksumError", NODE)
+
+
+def test_each_missing_permission_is_one_line_and_metrics_go_on(api, node, run_agent):
+    api.refusals = {("list", "pods"): 403, ("watch", "nodes"): 403}
+    agent = run_agent(*api.flags)
+    eventually(lambda: len(api.asked("list", "pods")) > 1)
+    agent.page_when(lambda page: page.tensorcore)
+    lines = sorted(line["message"] for line in agent.log if line["severity"] != "INFO")
+    assert lines == ["The agent may not list pods.", "The agent may not watch nodes."]
+
+
+def test_a_wrong_node_name_is_named(api, run_agent):
+    api.objects["nodes"] = []
+    agent = run_agent(*api.flags)
+    eventually(lambda: agent.alerts("KubernetesUnavailable"))
+    assert "--node-name" in agent.message("KubernetesUnavailable")
+
+
+def test_the_condition_is_written_only_when_it_differs(api, connection, clock):
+    connection.writer.condition(("False", "Healthy"), None, "")
+    assert api.writes == []
+    connection.writer.condition(("False", "Healthy"), "ChecksumError", "bad")
+    assert api.writes[0][2]["status"]["conditions"][0]["status"] == "True"
+
+
+def test_no_service_account_is_a_clear_error(root):
+    result = tpuguard("run", "--host-root", root, "--node-name", NODE, env={"KUBERNETES_SERVICE_HOST": ""})
+    assert result.returncode == 2
+    assert "--no-kubernetes" in result.stderr
