@@ -22,7 +22,7 @@ RUN case "$WITH_LIBTPU" in \
     && python -m venv /opt/build \
     && /opt/build/bin/pip install --quiet -r requirements/build.txt \
     && python -m venv --without-pip /opt/tpuguard \
-    && /opt/build/bin/pip --python /opt/tpuguard/bin/python install --quiet \
+    && /opt/build/bin/pip --python /opt/tpuguard/bin/python install --quiet --no-compile \
         -r requirements/agent.txt -c requirements/sdk.txt $sdk
 
 COPY pyproject.toml README.md LICENSE ./
@@ -31,11 +31,14 @@ COPY agent/ agent/
 RUN /opt/build/bin/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir dist . \
     && /opt/build/bin/pip --python /opt/tpuguard/bin/python install --quiet --no-deps dist/*.whl \
     && /opt/build/bin/pip --python /opt/tpuguard/bin/python check
+# A read-only root cannot cache bytecode. Layers round file times, so it must not depend on them.
+RUN python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash /opt/tpuguard/lib
 
 FROM ${BASE_IMAGE}
 LABEL org.opencontainers.image.title=tpuguard org.opencontainers.image.licenses=Apache-2.0
-# The official images ship no bytecode for the standard library, and a read-only root cannot cache it.
-RUN python -m compileall -q -x '/(site-packages|test|tests|lib2to3|idlelib)/' \
+# The official images ship no bytecode for the standard library.
+RUN python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash \
+    -x '/(site-packages|test|tests|lib2to3|idlelib)/' \
     "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/tpuguard /opt/tpuguard
 ENV PATH=/opt/tpuguard/bin:$PATH
