@@ -155,7 +155,21 @@ def test_a_running_tpu_pod_with_no_visible_holder_is_blindness(make_rig):
     tell(rig, pod())
     start(rig).process.remove()
     assert rig.reads_during(200) == 0
-    assert rig.page.holds == {"blind"}
+    assert (rig.page.holds, rig.alerts("AgentBlind")) == ({"blind"}, ["firing"])
+
+
+def test_a_job_that_starts_slowly_and_is_reaped_before_its_reset_ends_raises_no_alert(make_rig):
+    rig = make_rig(settle=900)
+    tell(rig, pod())
+    job = start(rig)
+    rig.run_until_read()
+    job.process.remove()
+    rig.run(2)
+    assert "blind" in rig.page.holds
+    for device in job.devices:
+        rig.time.play(rig.host.power_down(device))
+    rig.run(60)
+    assert [notice.name for notice in rig.log if notice.state] == []
 
 
 def test_an_upgrade_of_the_plugin_is_no_crash(rig):
@@ -164,6 +178,38 @@ def test_an_upgrade_of_the_plugin_is_no_crash(rig):
     rig.host.kill_vbar_agent()
     rig.run(2)
     assert (rig.alerts("VbarAgentCrashed"), rig.page.value("tpuguard_vbar_agent_crashes_total")) == ([], 0)
+
+
+def ended_vbar_pod(restarts, exit_code, **details):
+    item = vbar_pod(restarts=restarts, **details)
+    item["status"]["containerStatuses"][0]["lastState"] = {"terminated": {"exitCode": exit_code}}
+    return item
+
+
+def test_a_crash_is_not_given_an_older_reason_nor_raised_again_by_an_upgrade(rig):
+    tell(rig, ended_vbar_pod(1, 137))
+    rig.run(30)
+    rig.host.kill_vbar_agent()
+    rig.run(2)
+    assert "Killed" not in rig.message("VbarAgentCrashed")
+    rig.host.start_vbar_agent()
+    tell(rig, ended_vbar_pod(2, 139))
+    rig.run(2)
+    assert "Segfault" in rig.agent.status()["alerts"][0]["message"]
+    rig.run(3600)
+    tell(rig, ended_vbar_pod(2, 139, **DELETED))
+    rig.run(2)
+    rig.host.kill_vbar_agent()
+    rig.run(2)
+    assert rig.alerts("VbarAgentCrashed") == ["firing", "resolved"]
+
+
+def test_a_crash_loop_that_began_before_we_came_is_reported(rig):
+    looping = ended_vbar_pod(9, 139)
+    looping["status"]["containerStatuses"][0]["state"] = {"waiting": {"reason": "CrashLoopBackOff"}}
+    tell(rig, looping)
+    rig.run(2)
+    assert "Segfault" in rig.message("VbarAgentCrashed")
 
 
 class TestTheMinimalProfile:

@@ -55,9 +55,10 @@ def test_a_watch_resumes_from_its_bookmark_without_a_list(api, connection):
     assert (resumed["resourceVersion"], resumed["allowWatchBookmarks"]) == ("77", "true")
 
 
-def test_410_leads_to_a_new_list(api, connection):
+@pytest.mark.parametrize("code", [410, 500])
+def test_a_watch_that_ends_in_an_error_leads_to_a_new_list(api, connection, code):
     api.objects["pods"] = [pod("a")]
-    follow(api, connection, ("ERROR", {"code": 410}))
+    follow(api, connection, ("ERROR", {"code": code}))
     api.objects["pods"] = [pod("b")]
     follow(api, connection)
     assert names(connection) == ["b"]
@@ -90,6 +91,15 @@ def test_an_outage_backs_off_and_what_was_known_expires(api, connection, clock):
     assert (names(connection), connection.cluster().outage) == (["a"], None)
     clock.now = 91
     assert (names(connection), "503" in connection.cluster().outage) == (None, True)
+
+
+def test_an_event_is_amended_when_its_reason_arrives(api, connection, clock):
+    for clock.now, message in ((0, "ended"), (1, "ended: OOM"), (30, "ended: OOM"), (900, "ended: OOM")):
+        connection.writer.event("VbarAgentCrashed", message, 1)
+    assert [(verb, body["message"]) for verb, _, body in api.writes] == [
+        ("create", "ended"),
+        ("patch", "ended: OOM"),
+    ]
 
 
 def test_events_are_aggregated_and_rate_limited(api, connection, clock):

@@ -16,6 +16,9 @@ class Container:
     done: bool = False
     restarts: int = 0
     last_exit: str | None = None
+    crash_looping: bool = False
+    # When we heard of its latest end, if that was while we watched.
+    exit_heard_at: float | None = None
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ class Snapshot:
     failure: tuple[Outcome, str] | None
     starved: tuple[float, frozenset[Hold]] | None
     vbar_agent_lost_at: float | None
+    sighted_at: float
     runtime_problem: str | None
     cluster: Cluster
     node: Node
@@ -92,6 +93,7 @@ def assemble(ledger: Ledger, sources: Sources, now: float) -> Snapshot:
         failure=ledger.failure,
         starved=ledger.starved,
         vbar_agent_lost_at=ledger.vbar_agent_lost_at,
+        sighted_at=ledger.sighted_at,
         runtime_problem=runtime.problem if runtime else None,
         cluster=cluster,
         node=_node(cluster, look),

@@ -7,6 +7,10 @@ from tpuguard.model import DeviceState, Hold, Outcome, Severity
 from tpuguard.snapshot import Snapshot
 
 STARVED_INTERVALS = 20
+# A dead job's chips stay enabled through their reset, with no holder. That holds reads, and is no fault.
+BLINK_SECONDS = 5.0
+# The kubelet may tell us of an exit this long before our next look shows it.
+REPORT_LEAD_SECONDS = 2.0
 
 # What each hold means, and its override where there is one.
 HOLDS = {
@@ -51,12 +55,15 @@ def _failure(snapshot: Snapshot, *outcomes: Outcome) -> str | None:
 
 
 def _vbar_agent_crashed(snapshot: Snapshot) -> str | None:
-    lost_at = snapshot.vbar_agent_lost_at
-    if lost_at is None or (snapshot.look.vbar_agent and snapshot.now - lost_at > snapshot.policy.settle):
+    lost_at, look, container = snapshot.vbar_agent_lost_at, snapshot.look, snapshot.vbar_container
+    seen = lost_at is not None and (not look.vbar_agent or snapshot.now - lost_at <= snapshot.policy.settle)
+    looping = bool(container and container.crash_looping and not look.vbar_agent_leaving)
+    if not seen and not looping:
         return None
-    container = snapshot.vbar_container
-    # The kubelet reports a moment later than we see it, so this may still be the exit before.
-    cause = f" Its container's last exit: {container.last_exit}." if container and container.last_exit else ""
+    # The kubelet reports later than we see it. Until then its reason is that of the exit before.
+    heard_at = container.exit_heard_at if container else None
+    current = lost_at is None or (heard_at is not None and heard_at >= lost_at - REPORT_LEAD_SECONDS)
+    cause = f" Its exit: {container.last_exit}." if current and container and container.last_exit else ""
     return f"vbar_control_agent ended. A slice that starts now may fail to initialise.{cause}"
 
 
@@ -85,7 +92,9 @@ def _chip_unbound(snapshot: Snapshot) -> str | None:
 
 
 def _blind(snapshot: Snapshot) -> str | None:
-    return f"Not reading: {snapshot.look.blindness}" if Hold.BLIND in snapshot.holds else None
+    if Hold.BLIND not in snapshot.holds or snapshot.now - snapshot.sighted_at < BLINK_SECONDS:
+        return None
+    return f"Not reading: {snapshot.look.blindness}"
 
 
 def _vbar_agent_memory(snapshot: Snapshot) -> str | None:
@@ -99,7 +108,8 @@ def _metrics_held(snapshot: Snapshot) -> str | None:
     if not snapshot.starved:
         return None
     since, holds = snapshot.starved
-    if snapshot.now - since < STARVED_INTERVALS * snapshot.policy.interval:
+    policy = snapshot.policy
+    if snapshot.now - since < max(STARVED_INTERVALS * policy.interval, 2 * policy.settle):
         return None
     if any(device.suspect for device in snapshot.look.devices):
         return "A chip seems to be in use, but has no holder that we can see. Check that /proc is the host's."
@@ -162,7 +172,7 @@ CATALOGUE = (
         Severity.ERROR,
         _blind,
         "Give the agent the host's /sys and /proc under --host-root, uid 0, the capabilities SYS_PTRACE "
-        "and DAC_READ_SEARCH, and no AppArmor profile.",
+        "and DAC_READ_SEARCH, and no AppArmor profile. In the minimal profile, check its access to the API.",
     ),
     Alert(
         "DuplicateAgent",

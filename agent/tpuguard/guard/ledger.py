@@ -63,6 +63,8 @@ class Ledger:
     # Since when a running job has gone without a good read, and the holds to blame.
     starved: tuple[float, frozenset[Hold]] | None = None
     vbar_agent_lost_at: float | None = None
+    # When a look last showed the chips and their holders. At first, when we started.
+    sighted_at: float = 0.0
 
     @property
     def holds(self) -> frozenset[Hold]:
@@ -78,7 +80,7 @@ class Ledger:
 
 
 def start(look: Look, policy: Policy, backend: BackendTraits) -> Ledger:
-    return Ledger(policy, backend, gate.start(look, policy))
+    return Ledger(policy, backend, gate.start(look, policy), sighted_at=look.time)
 
 
 def after_look(ledger: Ledger, look: Look) -> Ledger:
@@ -93,6 +95,8 @@ def after_look(ledger: Ledger, look: Look) -> Ledger:
     after = replace(
         ledger, gate=observed, tally=tally, failure=failure, starved=_starved(ledger, look, holds)
     )
+    if not look.blindness:
+        after = replace(after, sighted_at=look.time)
     return after if observed.epoch == ledger.gate.epoch else _after_change(after, before)
 
 
@@ -168,7 +172,7 @@ def _after_change(ledger: Ledger, before: Look) -> Ledger:
         # They describe a host that is no longer there, perhaps another job.
         values={},
         reply=None,
-        vbar_agent_lost_at=look.time if crashed else ledger.vbar_agent_lost_at,
+        vbar_agent_lost_at=(look.time if crashed else None) if exited else ledger.vbar_agent_lost_at,
         tally=replace(
             tally,
             resets=tally.resets + resets,

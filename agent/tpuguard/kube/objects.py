@@ -35,7 +35,16 @@ def parse_pod(item: Json, before: Pod | None, *, now: float, settle: float, labe
         finished=status.get("phase") in ("Succeeded", "Failed"),
         terminating="deletionTimestamp" in metadata,
     )
-    return _with_history(pod, before, now, settle)
+    earlier = {container.name: container for container in before.containers} if before else {}
+    containers = tuple(_with_exit_time(c, earlier.get(c.name), now) for c in pod.containers)
+    return _with_history(replace(pod, containers=containers), before, now, settle)
+
+
+def _with_exit_time(container: Container, before: Container | None, now: float) -> Container:
+    if before is None:
+        return container
+    ended = before.running and (not container.running or container.id != before.id)
+    return replace(container, exit_heard_at=now if ended else before.exit_heard_at)
 
 
 def _with_history(pod: Pod, before: Pod | None, now: float, settle: float) -> Pod:
@@ -64,6 +73,7 @@ def _container(spec: Json, status: Json, restart_policy: str | None) -> Containe
         done=bool(ended and stays_ended),
         restarts=status.get("restartCount", 0),
         last_exit=last and _exit_reason(last),
+        crash_looping=state.get("waiting", {}).get("reason") == "CrashLoopBackOff",
     )
 
 

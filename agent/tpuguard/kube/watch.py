@@ -94,6 +94,8 @@ class Watch(Generic[T]):
             for event in events:
                 item = event["object"]
                 if event["type"] == "ERROR":
+                    # A watch that opens counts as news, so one that only ever fails must not be resumed.
+                    self._version = None
                     raise ApiError(action, item.get("code", 0), item.get("message", "the watch failed"))
                 objects = dict(self._objects)
                 if event["type"] == "DELETED":

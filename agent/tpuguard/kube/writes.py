@@ -18,6 +18,7 @@ _NOT_FOUND = 404
 class _Series:
     name: str | None = None
     count: int = 0
+    message: str = ""
     tried_at: float = -math.inf
 
 
@@ -35,14 +36,18 @@ class NodeWriter:
     def event(self, reason: str, message: str, count: int) -> None:
         """Report that `reason` has now happened `count` times. Repeats update one Event."""
         series = self._events.setdefault(reason, _Series())
-        if count <= series.count or self._clock() - series.tried_at < self._pause:
+        if (count, message) == (series.count, series.message):
+            return
+        # A crash's reason arrives a moment after the crash, and need not wait as long.
+        amending = count == series.count and "events" not in self.errors
+        if self._clock() - series.tried_at < (self._pause / 10 if amending else self._pause):
             return
         series.tried_at = self._clock()
         body: Json = {"message": message[:1000], "count": count, "lastTimestamp": _timestamp()}
         try:
             if not (series.name and self._update_event(series.name, body)):
                 series.name = self._create_event(reason, body)
-            series.count = count
+            series.count, series.message = count, message
             self.errors.pop("events", None)
         except ApiError as error:
             self.errors["events"] = error

@@ -26,7 +26,8 @@ allowIdleReads: false
 observeOnly: false
 
 kubernetes:
-  # false: no token and no RBAC, and so no workload names, pause or Events.
+  # false: no token and no RBAC, and so no workload names, pause or Events. Duty cycle and HBM bytes then
+  # come only from jobs on the host's network, and an upgrade of the vBAR agent counts as a crash.
   enabled: true
   # Events on the Node for a vBAR agent crash and for corruption.
   events: true
