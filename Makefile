@@ -8,7 +8,7 @@ PROTOC := .tools/protoc
 PROTOS := $(wildcard agent/tpuguard/wire/*.proto)
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test test-install lint format libtpu proto docs lock
+.PHONY: demo test test-install e2e lint format libtpu proto docs manifests wheelhouse lock
 
 demo: $(VENV)/.agent
 	$(BIN)/tpuguard demo
@@ -18,6 +18,11 @@ test: $(VENV)/.dev
 
 test-install:
 	tools/test-install.sh
+
+# CLUSTER=local needs root on Debian 12 and no Docker. CLUSTER=kind needs Docker.
+CLUSTER ?= local
+e2e: $(VENV)/.dev
+	tools/e2e.sh $(CLUSTER) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -38,6 +43,14 @@ proto: $(PROTOC)/.done
 
 docs: $(VENV)/.dev
 	$(BIN)/python tools/reference.py docs/reference.md
+
+manifests:
+	tools/manifests.sh
+
+wheelhouse: $(VENV)/.agent
+	rm -f wheelhouse/*.whl
+	$(BIN)/pip wheel --quiet --disable-pip-version-check -w wheelhouse \
+		-r requirements/agent.txt -r requirements/build.txt $(ARGS)
 
 lock: $(VENV)/.dev
 	$(COMPILE) pyproject.toml -o requirements/agent.txt

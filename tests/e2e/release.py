@@ -1,0 +1,60 @@
+"""The chart, installed beside the simulator, and its agent as an operator sees it."""
+
+import json
+
+from tests.e2e.kubectl import IMAGE, Pod, get, kubectl, run, until
+from tests.e2e.tpu_node import ROOT
+from tests.support.chart import CHART
+from tests.support.page import Page
+
+NAMESPACE = "tpuguard"
+REPOSITORY, _, TAG = IMAGE.rpartition(":")
+VALUES = {
+    "image": {"repository": REPOSITORY, "tag": TAG, "pullPolicy": "Never"},
+    "hostPaths": {"sys": f"{ROOT}/sys"},
+    "interval": "0.5s",
+    "settle": "2s",
+    "allowFastPolling": True,
+}
+
+
+def helm(*arguments, **options):
+    return run("helm", *arguments, f"--namespace={NAMESPACE}", **options)
+
+
+class AgentPod(Pod):
+    def __init__(self):
+        def running():
+            pods = get("pods", f"--namespace={NAMESPACE}", "--selector=app.kubernetes.io/component=agent")
+            return [p["metadata"]["name"] for p in pods["items"] if "deletionTimestamp" not in p["metadata"]]
+
+        kubectl("rollout", "status", "daemonset/tpuguard", f"--namespace={NAMESPACE}", "--timeout=90s")
+        super().__init__(until(running)[0], NAMESPACE)
+
+    @property
+    def page(self):
+        return Page(
+            kubectl("get", "--raw", f"/api/v1/namespaces/{NAMESPACE}/pods/{self.name}:10431/proxy/metrics")
+        )
+
+    def page_when(self, check):
+        return until(lambda: check(page := self.page) and page)
+
+    def after_more_reads(self, count=3):
+        target = self.page.reads("ok") + count
+        return self.page_when(lambda page: page.reads("ok") >= target)
+
+    def alerts(self, name, state="firing"):
+        lines = map(json.loads, self.log.splitlines())
+        return [line for line in lines if (line.get("alert"), line.get("state")) == (name, state)]
+
+
+def install(*settings):
+    """Installs or upgrades. Settings are written as for --set."""
+    options = ("--install", "--create-namespace", "--values=-", *(f"--set={each}" for each in settings))
+    helm("upgrade", "tpuguard", CHART, *options, stdin=json.dumps(VALUES))
+    return AgentPod()
+
+
+def uninstall():
+    helm("uninstall", "tpuguard", "--ignore-not-found", "--wait", "--cascade=foreground")

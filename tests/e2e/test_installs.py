@@ -1,0 +1,98 @@
+import itertools
+import json
+import shutil
+
+import pytest
+
+from tests.e2e.kubectl import get, kubectl, until
+from tests.e2e.release import NAMESPACE, REPOSITORY, TAG, AgentPod, helm, install, uninstall
+from tests.e2e.tpu_node import ROOT
+from tests.support.chart import ROOT as CHECKOUT
+from tests.support.chart import render
+from tests.support.rig import BUSY
+
+
+@pytest.mark.parametrize(
+    ("setting", "tensorcore", "reads_vbar", "named"),
+    [
+        ("profile=minimal", BUSY, True, True),
+        ("hostPaths.vbarSocketDir=/var/run/tpuguard-no-socket", BUSY, True, True),
+        ("kubernetes.enabled=false", BUSY, True, False),
+        ("backend=device-plugin", BUSY, False, True),
+        ("backend=fake", [0.8] * 4, False, True),
+    ],
+)
+def test_each_way_to_install_gives_metrics(node, setting, tensorcore, reads_vbar, named):
+    node.start_job()
+    reads = len(node.reads)
+    agent = install(setting)
+    agent.page_when(lambda page: page.holds == set() and page.tensorcore == tensorcore)
+    page = agent.after_more_reads()
+    assert bool(page.series("tpu_tensorcore_utilization_ratio", workload_pod="train-0")) == named
+    assert (len(node.reads) > reads) == reads_vbar
+
+
+def test_an_upgrade_keeps_reads_an_interval_apart(node):
+    node.start_job()
+    first = len(node.reads)
+    # Longer than a pod takes to replace, so that only the agent's own wait can keep the gap.
+    old = install("interval=15s", "settle=1s")
+    old.after_more_reads(1)
+    new = install("interval=15s", "settle=2s")
+    assert new.name != old.name
+    new.page_when(lambda page: page.reads("ok"))
+    gaps = [after["started"] - before["ended"] for before, after in itertools.pairwise(node.reads[first:])]
+    assert min(gaps) >= 15
+
+
+def test_uninstall_leaves_no_object_behind(node):
+    def objects():
+        kinds = set(kubectl("api-resources", "--verbs=list", "--output=name").split())
+        kinds -= {"events", "events.events.k8s.io", "namespaces", "componentstatuses"}
+        names = (each["metadata"] for each in get(",".join(kinds), "--all-namespaces")["items"])
+        return [each["name"] for each in names if "tpuguard" in each["name"] + str(each.get("labels"))]
+
+    install("networkPolicy.enabled=true")
+    helm("test", "tpuguard")
+    assert objects()
+    uninstall()
+    until(lambda: objects() == [])
+
+
+def test_the_plain_manifests_apply(node, tmp_path):
+    shutil.copytree(CHECKOUT / "deploy/manifests", tmp_path / "base")
+    pod = {
+        "containers": [
+            {"name": "agent", "args": ["run", "--interval=1s", "--settle=1s", "--allow-fast-polling"]}
+        ],
+        "volumes": [{"name": "sys", "hostPath": {"path": f"{ROOT}/sys"}}],
+    }
+    patch = {"apiVersion": "apps/v1", "kind": "DaemonSet", "spec": {"template": {"spec": pod}}}
+    overlay = {
+        "resources": ["base"],
+        "images": [{"name": "tpuguard", "newName": REPOSITORY, "newTag": TAG}],
+        "patches": [
+            {"patch": json.dumps(patch | {"metadata": {"name": "tpuguard", "namespace": NAMESPACE}})}
+        ],
+    }
+    (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
+    node.start_job()
+    kubectl("apply", "--kustomize", tmp_path)
+    try:
+        assert AgentPod().after_more_reads().tensorcore == BUSY
+    finally:
+        kubectl("delete", "--kustomize", tmp_path)
+
+
+@pytest.mark.parametrize("profile", ["default", "minimal"])
+def test_the_api_server_accepts_every_object_strictly(profile):
+    options = ["tls.enabled=true", "tls.secretName=tls", "networkPolicy.enabled=true"]
+    options += ["kubernetes.nodeCondition=true", "monitoring.serviceMonitor.enabled=true"]
+    objects = render(f"profile={profile}", *options, namespace="default")
+    built_in = [each for each in objects if not each["apiVersion"].startswith("monitoring.")]
+    for each in built_in:
+        # A pod's account must exist, and a dry run makes none.
+        each.get("spec", {}).pop("serviceAccountName", None)
+    text = json.dumps({"apiVersion": "v1", "kind": "List", "items": built_in})
+    answer = kubectl("create", "--dry-run=server", "--validate=strict", "--filename=-", stdin=text)
+    assert answer.count("created") == len(built_in) > 8

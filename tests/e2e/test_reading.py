@@ -1,0 +1,70 @@
+import re
+
+from tests.e2e.kubectl import kubectl, until
+from tests.e2e.release import helm, install
+from tests.e2e.tpu_node import NON_ROOT, PRIVILEGED
+from tests.support.rig import BUSY
+
+
+def test_prometheus_finds_the_agent_and_stores_the_jobs_values(node, start_prometheus):
+    node.start_job()
+    install("kubernetes.podLabels={kueue.x-k8s.io/queue-name}")
+    prometheus = start_prometheus()
+    until(lambda: prometheus.query("tpu_hbm_used_bytes") and prometheus.query("tpu_ici_utilization_ratio"))
+
+    def by_chip(name):
+        rows = prometheus.query(
+            f'{name}{{node="{node.name}",workload_namespace="default",workload_pod="train-0"}}'
+        )
+        return [value for _, value in sorted(rows, key=lambda row: row[0]["chip"])]
+
+    assert by_chip("tpu_tensorcore_utilization_ratio") == BUSY
+    assert by_chip("tpu_hbm_used_bytes") == [gib * 2**30 for gib in (20, 19, 18, 17)]
+    job = 'workload_container="jax",workload_jobset="llama",label_kueue_x_k8s_io_queue_name="research"'
+    place = 'generation="v6e",topology="2x2",node_pool="pool-a",zone="us-east5-b",capacity_type="spot"'
+    assert prometheus.query(f"tpu_workload_info{{{job}}}")
+    assert prometheus.query(f"tpu_node_info{{{place}}}")
+    assert prometheus.query(f"tpuguard_vbar_agent_memory_limit_bytes == {150 * 2**20}")
+    assert not prometheus.query("tpuguard_signal_available == 0")
+    helm("test", "tpuguard")
+
+
+def test_no_read_starts_in_a_reset_while_jobs_die_and_are_replaced(node):
+    agent = install("interval=0.1s")
+    reads, resets = len(node.reads), node.resets
+    for number, security in enumerate([NON_ROOT, PRIVILEGED] * 3):
+        job = node.start_job(f"train-{number}", security)
+        page = agent.page_when(
+            lambda p, job=job: p.series("tpu_ici_utilization_ratio", workload_pod=job.name)
+        )
+        assert page.reads("ok")
+        assert agent.after_more_reads().tensorcore == BUSY
+        if number < 4:
+            job.kill("tpuguard")
+        else:
+            job.delete()
+        agent.page_when(lambda page: "idle" in page.holds)
+    assert node.resets - resets == 6 * 4 * 2
+    assert [read["started_in_reset"] for read in node.reads[reads:]].count(False) == len(node.reads) - reads
+
+    assert '"alert"' not in agent.log
+
+    status = agent.shell("cat /proc/1/status")
+    peak_mib = int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) / 1024
+    print(f"Peak resident memory: {peak_mib:.1f} MiB")
+    assert peak_mib < 80
+
+
+def test_the_pause_annotation_stops_reads(node):
+    node.start_job()
+    agent = install()
+    agent.after_more_reads()
+    kubectl("annotate", "node", node.name, "tpuguard/pause=true")
+    try:
+        agent.page_when(lambda page: page.holds == {"paused"} and not page.tensorcore)
+        reads = len(node.reads)
+        agent.page_when(lambda page: page.value("tpuguard_hold_seconds_total", reason="paused") > 6)
+        assert len(node.reads) == reads
+    finally:
+        kubectl("annotate", "node", node.name, "tpuguard/pause-")
+    assert agent.after_more_reads().tensorcore == BUSY
