@@ -16,6 +16,7 @@ TLS = ("tls.enabled=true", "tls.secretName=serving")
 EVERYTHING = (
     *TLS,
     "observeOnly=true",
+    "gateway.enabled=true",
     "allowIdleReads=true",
     "allowFastPolling=true",
     "kubernetes.nodeCondition=true",
@@ -319,3 +320,13 @@ def test_an_overlay_can_name_the_image(tmp_path):
     assert built.agent["image"] == "mine:v2"
     assert built.permissions == READS | EVENTS
     assert built.one("Namespace")["metadata"]["name"] == built.one("DaemonSet")["metadata"]["namespace"]
+
+
+def test_the_gateway_is_off_by_default_and_opens_no_port(default):
+    on = render("gateway.enabled=true")
+    assert "TPUGUARD_GATEWAY_ADDRESS" not in default.env
+    assert on.env["TPUGUARD_GATEWAY_ADDRESS"] == "unix:///run/tpuguard/gateway.sock"
+    assert (on.host_mounts["/run/tpuguard"], on.agent["ports"]) == (
+        "/var/run/tpuguard",
+        default.agent["ports"],
+    )

@@ -20,9 +20,10 @@ def page(make_rig, root):
     runtime = replies.runtime_metrics(4)
     duty = next(runtime[name] for name, quantity in GAUGES.items() if quantity is Quantity.DUTY_CYCLE_RATIO)
     server = SimServer(f"unix://{root}/runtime", runtime_methods(dict.fromkeys(GAUGES, duty) | runtime))
-    rig = make_rig(runtime_address=server.address)
+    rig = make_rig(runtime_address=server.address, gateway_address=f"unix://{root}/gateway")
     rig.reading_job()
     rig.agent.runtime.refresh()
+    rig.agent.collectors.refresh()
     server.close()
     return rig.page
 

@@ -18,6 +18,7 @@ from tpuguard.cluster import Cluster
 from tpuguard.loop import Loop, on_a_worker
 from tpuguard.model import Clock, Notice, Severity
 from tpuguard.outputs import events, prometheus
+from tpuguard.outputs.gateway import Gateway
 from tpuguard.outputs.http import HttpServer, listen
 from tpuguard.outputs.routes import Routes
 from tpuguard.outputs.status import status
@@ -25,6 +26,7 @@ from tpuguard.outputs.tls import Certificate
 from tpuguard.settings import Endpoint, Settings
 from tpuguard.signals import Signals
 from tpuguard.snapshot import Snapshot, Sources, assemble
+from tpuguard.workload.collector_source import CollectorSource
 from tpuguard.workload.runtime_source import RuntimeSource
 
 if TYPE_CHECKING:
@@ -76,6 +78,9 @@ class Agent:
             look=self.signals.look, backend=self._backend, policy=settings.policy, clock=clock, spawn=spawn
         )
         self.runtime = RuntimeSource(settings, lambda: self.loop.ledger, self._cluster, clock)
+        self.collectors = CollectorSource(settings, lambda: self.loop.ledger, clock)
+        address = settings.gateway_address
+        self.gateway = Gateway(address, self.snapshot, clock) if address else None
         self.routes = Routes(prometheus.registry(self.snapshot), self.status, lambda: self.loop.stuck)
         self._book = book.Book()
         self._gate_news = gate_news.GateNews()
@@ -83,7 +88,15 @@ class Agent:
 
     def snapshot(self) -> Snapshot:
         log = self.signals.plugin_log
-        sources = Sources(self.runtime.latest, self._cluster(), log.available, log.errors, dict(self._faults))
+        sources = Sources(
+            runtime=self.runtime.latest,
+            cluster=self._cluster(),
+            plugin_log_available=log.available,
+            plugin_checksum_errors=log.errors,
+            faults=dict(self._faults),
+            scan=self.collectors.latest,
+            gateway=self.gateway.state if self.gateway else None,
+        )
         return assemble(self.loop.ledger, sources, self._clock())
 
     def status(self) -> dict[str, Any]:
@@ -109,6 +122,9 @@ class Agent:
             listener = listen(self.settings.listen)
             endpoint = Endpoint(*listener.getsockname()[:2])
             stack.callback(HttpServer(listener, self.routes, _certificate(self.settings)).close)
+            if self.gateway:
+                self.gateway.start()
+                stack.callback(self.gateway.close)
             stack.callback(stop.set)
             self._announce(endpoint)
             for name, work in self._threads().items():
@@ -117,6 +133,8 @@ class Agent:
 
     def _threads(self) -> dict[str, Callable[[], float]]:
         threads = {"loop": self.step, "plugin-log": self.signals.follow_plugin_log}
+        if self.settings.holders == "procfs":
+            threads["collectors"] = self.collectors.refresh
         if self._backend.traits.touches_vbar:
             threads["runtime"] = self.runtime.refresh
         if kubernetes := self._kubernetes:
@@ -161,6 +179,7 @@ class Agent:
             f"tpuguard {__version__} serves {endpoint}. Backend {settings.backend}, "
             f"interval {settings.interval:g}s, settle {settings.settle:g}s, "
             f"{self.loop.ledger.gate.look.layout.chips} chips"
+            f"{f', gateway at {settings.gateway_address}' if settings.gateway_address else ''}"
             f"{', observe-only' if settings.observe_only else ''}."
         )
         self._emit(Notice("Started", Severity.INFO, message))

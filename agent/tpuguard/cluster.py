@@ -30,6 +30,8 @@ class Pod:
     jobset: str = ""
     labels: tuple[tuple[str, str], ...] = ()
     containers: tuple[Container, ...] = ()
+    # It is privileged or claims devices, and so can get TPUs without requesting any.
+    may_use_devices: bool = False
     finished: bool = False
     terminating: bool = False
     # When we first saw it unsteady, and when it last came to rest. A crash loop is one long spell.
@@ -77,6 +79,9 @@ class Cluster:
     # "list pods" -> the API server's refusal.
     forbidden: Mapping[str, str] = field(default_factory=dict)
     outage: str | None = None
+
+    def pod_of(self, cgroup: str) -> Pod | None:
+        return next((pod for pod in self.last_pods if pod.owns(cgroup)), None)
 
     @property
     def vbar_container(self) -> tuple[Pod, Container] | None:

@@ -1,7 +1,7 @@
 """The values that the parts pass to each other. Times are seconds on a monotonic clock."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Generic, TypeVar
@@ -37,6 +37,14 @@ class Outcome(StrEnum):
     TIMEOUT = auto()
     UNAVAILABLE = auto()
     ERROR = auto()
+
+
+class GatewayOutcome(StrEnum):
+    OK = auto()
+    UNAVAILABLE = auto()
+    JOB_METHOD = auto()
+    BAD_REQUEST = auto()
+    THROTTLED = auto()
 
 
 class DeviceState(StrEnum):
@@ -285,6 +293,13 @@ class BackendTraits:
     quantities: frozenset[Quantity]
     # How many reads it takes to refresh every quantity.
     turns: int = 1
+
+
+@dataclass(frozen=True)
+class GatewayState:
+    address: str
+    requests: Mapping[GatewayOutcome, int]
+    job_called_at: float | None
 
 
 class Severity(StrEnum):

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from tpuguard.model import Policy
 
+VBAR_PORT = 8353
+VBAR_SOCKET = "tpu-plugin/vbar.sock"
 RUNTIME_PORTS = range(8431, 8439)
 
 
@@ -38,6 +40,7 @@ class Settings:
     runtime_address: str | None = None
     runtime_histograms: bool = False
     plugin_url: str | None = None
+    gateway_address: str | None = None
     node_name: str | None = None
     no_kubernetes: bool = False
     kubeconfig: Path | None = None

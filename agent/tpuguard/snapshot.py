@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from tpuguard.cluster import Cluster, Container, Node
+from tpuguard.collectors import Scan
 from tpuguard.guard.ledger import Ledger, Tally
 from tpuguard.model import (
     BackendTraits,
     DeviceState,
+    GatewayState,
     Histogram,
     Hold,
     Latest,
@@ -32,6 +34,8 @@ class Sources:
     plugin_checksum_errors: int = 0
     # Thread -> the unexpected error that its last run ended in.
     faults: Mapping[str, str] = field(default_factory=dict)
+    scan: Latest[Scan] | None = None
+    gateway: GatewayState | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,10 @@ class Snapshot:
     vbar_container: Container | None
     plugin_checksum_errors: int
     faults: Mapping[str, str]
+    scan: Scan | None
+    gateway: GatewayState | None
+    # The upstream reply that the host samples came from, where there is one.
+    reply: bytes | None
 
 
 def assemble(ledger: Ledger, sources: Sources, now: float) -> Snapshot:
@@ -70,6 +78,7 @@ def assemble(ledger: Ledger, sources: Sources, now: float) -> Snapshot:
     runtime = _runtime(sources, look, now)
     cluster = sources.cluster
     vbar = cluster.vbar_container if cluster.pods else None
+    scan = sources.scan.at(now) if sources.scan else None
     host_samples = [sample for latest in ledger.values.values() for sample in latest.at(now) or ()]
     return Snapshot(
         now=now,
@@ -85,6 +94,7 @@ def assemble(ledger: Ledger, sources: Sources, now: float) -> Snapshot:
             "vbar_agent_memory": bool(look.vbar_agent and look.vbar_agent.memory),
             "runtime": bool(runtime and runtime.samples),
             "plugin_log": sources.plugin_log_available,
+            "collectors": bool(scan and scan.complete),
             "pods": cluster.pods is not None,
             "node": cluster.node is not None,
         },
@@ -102,6 +112,9 @@ def assemble(ledger: Ledger, sources: Sources, now: float) -> Snapshot:
         vbar_container=vbar[1] if vbar else None,
         plugin_checksum_errors=sources.plugin_checksum_errors,
         faults=sources.faults,
+        scan=scan,
+        gateway=sources.gateway,
+        reply=ledger.reply.at(now) if ledger.reply else None,
     )
 
 

@@ -31,11 +31,16 @@ class AgentPod(Pod):
         kubectl("rollout", "status", "daemonset/tpuguard", f"--namespace={NAMESPACE}", "--timeout=90s")
         super().__init__(until(running)[0], NAMESPACE)
 
+    def get(self, path):
+        return kubectl("get", "--raw", f"/api/v1/namespaces/{NAMESPACE}/pods/{self.name}:10431/proxy{path}")
+
     @property
     def page(self):
-        return Page(
-            kubectl("get", "--raw", f"/api/v1/namespaces/{NAMESPACE}/pods/{self.name}:10431/proxy/metrics")
-        )
+        return Page(self.get("/metrics"))
+
+    @property
+    def status(self):
+        return json.loads(self.get("/status"))
 
     def page_when(self, check):
         return until(lambda: check(page := self.page) and page)

@@ -42,7 +42,8 @@ class Book:
 
 
 def update(book: Book, snapshot: Snapshot) -> tuple[Book, list[Notice]]:
-    messages = {(alert, s): text for alert in CATALOGUE for s, text in alert.messages(snapshot).items()}
+    found = {alert: alert.messages(snapshot) for alert in CATALOGUE}
+    messages = {(alert, subject): text for alert in found for subject, text in found[alert].items()}
     entries, history, notices = {}, dict(book.history), []
     for key in dict.fromkeys([*book.entries, *messages]):
         alert, before, message = key[0], book.entries.get(key, Entry()), messages.get(key)
@@ -52,7 +53,7 @@ def update(book: Book, snapshot: Snapshot) -> tuple[Book, list[Notice]]:
         entry, notice = _step(alert, replace(before, count=count), message, occurred, snapshot)
         if entry.message or _recently(entry, snapshot):
             entries[key] = entry
-        if text := message or (occurred and before.message):
+        if text := (message and " ".join(found[alert].values())) or (occurred and before.message):
             earlier = history[alert.name].occurrences if alert.name in history else 0
             history[alert.name] = History(text, earlier + occurred)
         notices += [notice] if notice else []

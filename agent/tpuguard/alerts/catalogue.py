@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from tpuguard.model import DeviceState, Hold, Outcome, Severity
+from tpuguard.alerts.collector_advice import unguarded
+from tpuguard.model import DeviceState, GatewayOutcome, Hold, Outcome, Severity
 from tpuguard.snapshot import Snapshot
 
 STARVED_INTERVALS = 20
@@ -116,6 +117,13 @@ def _metrics_held(snapshot: Snapshot) -> str | None:
     return f"A job has run for {snapshot.now - since:.0f}s with no host metrics. {explain(holds)}."
 
 
+def _job_uses_gateway(snapshot: Snapshot) -> str | None:
+    called_at = snapshot.gateway.job_called_at if snapshot.gateway else None
+    if called_at is None or snapshot.now - called_at > STARVED_INTERVALS * snapshot.policy.interval:
+        return None
+    return "A TPU job called the gateway in place of the vBAR agent, and cannot start."
+
+
 def _while_holding(hold: Hold, message: str) -> Callable[[Snapshot], str | None]:
     return lambda snapshot: message if hold in snapshot.holds else None
 
@@ -134,6 +142,19 @@ CATALOGUE = (
         _checksum_error,
         "A read probably met a device reset. If it repeats, look for other pollers and raise --interval.",
         lambda snapshot: snapshot.tally.reads[Outcome.CHECKSUM] + snapshot.plugin_checksum_errors,
+    ),
+    Alert(
+        "UnguardedCollector",
+        Severity.WARNING,
+        unguarded,
+        "Move it to the gateway or switch it off, as the message says. Ask its owner first.",
+    ),
+    Alert(
+        "JobUsesGateway",
+        Severity.ERROR,
+        _job_uses_gateway,
+        "Remove your VBAR_CONTROL_SERVICE_URL from the job and its pod. Set it for collectors only.",
+        lambda snapshot: snapshot.gateway.requests[GatewayOutcome.JOB_METHOD] if snapshot.gateway else 0,
     ),
     Alert(
         "InvalidReading",

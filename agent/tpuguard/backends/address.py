@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from tpuguard.settings import Endpoint, Settings
-
-VBAR_PORT = 8353
+from tpuguard.settings import VBAR_PORT, VBAR_SOCKET, Endpoint, Settings
 
 
 def vbar_address(settings: Settings) -> str:
@@ -13,7 +11,7 @@ def vbar_address(settings: Settings) -> str:
         return settings.vbar_address
     root = settings.host_root.absolute()
     for run in (root / "run", root / "var/run"):
-        socket = run / "tpu-plugin/vbar.sock"
+        socket = run / VBAR_SOCKET
         # /var/run is usually an absolute link, which would lead out of the host root.
         if not run.is_symlink() and _is_socket(socket):
             return f"unix://{socket}"

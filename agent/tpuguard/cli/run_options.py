@@ -11,7 +11,7 @@ import click
 from tpuguard.backends.fake import STEPS
 from tpuguard.cli.types import ADDRESS, DURATION, ENDPOINT, HOST, PCI_IDS, URL, Parsed, matching
 from tpuguard.model import SetupError
-from tpuguard.settings import Settings, label_name
+from tpuguard.settings import VBAR_PORT, VBAR_SOCKET, Settings, label_name
 
 FLOOR = 10.0
 LOWEST_INTERVAL = 0.01
@@ -90,6 +90,11 @@ OPTIONS = (
     _option("--runtime-histograms", "Also export the job's latency histograms: many series.", is_flag=True),
     _option("--plugin-url", "The device plugin's page. Without it: port 2112 at --host-ip.", type=URL),
     _option(
+        "--gateway-address",
+        "Serve GetHostMetrics here, to other collectors, with no vBAR read.",
+        type=ADDRESS,
+    ),
+    _option(
         "--node-name",
         "This node's name in Kubernetes. Without it the agent runs without Kubernetes.",
         type=Parsed(
@@ -165,6 +170,11 @@ def _refuse_contradictions(settings: Settings) -> None:
             raise SetupError("--holders pods needs the API: set --node-name, and leave out --no-kubernetes.")
         if settings.kubeconfig and not settings.no_kubernetes:
             raise SetupError("--kubeconfig needs --node-name, to know which node's pods to watch.")
+    gateway = settings.gateway_address
+    if gateway and (gateway == settings.vbar_address or gateway.endswith((f":{VBAR_PORT}", VBAR_SOCKET))):
+        raise SetupError(
+            f"--gateway-address {gateway} is the vBAR agent's, and jobs would fail to start. Name another."
+        )
     if bool(settings.tls_cert_file) != bool(settings.tls_key_file):
         raise SetupError("--tls-cert-file and --tls-key-file go together. Give both or neither.")
     if len({label_name(key) for key in settings.pod_labels}) < len(set(settings.pod_labels)):

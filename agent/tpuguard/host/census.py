@@ -16,6 +16,9 @@ class Census:
         self._first_seen: dict[int, float] = {}
         self._listed_at = self._everyone_at = -math.inf
 
+    def __contains__(self, pid: int) -> bool:
+        return pid in self._first_seen
+
     def due(self, now: float) -> bool:
         return now - self._listed_at >= self._interval
 

@@ -1,4 +1,4 @@
-"""The parts of procfs that never wait for a job: `stat`, `cgroup` and descriptor links."""
+"""The parts of procfs that never wait for a job: `stat`, `cgroup`, links and sockets."""
 
 import os
 from dataclasses import dataclass
@@ -7,8 +7,10 @@ from pathlib import Path
 from tpuguard.host.files import read_bytes
 
 PF_EXITING = 0x4
+PF_FORKNOEXEC = 0x40
 # The only sign of a process that is dumping core.
 PF_SIGNALED = 0x400
+PF_KTHREAD = 0x200000
 
 VANISHED = (FileNotFoundError, ProcessLookupError)
 
@@ -22,6 +24,8 @@ class Process:
     flags: int
     threads: int
     start_time: int
+    # Of its address space.
+    size: int
 
     @property
     def dying(self) -> bool:
@@ -47,17 +51,30 @@ class Procfs:
             return None
         # The name may itself contain ") ", so split at the last one.
         head, _, tail = stat.rpartition(") ")
-        fields = tail.split()
-        if len(fields) < 20:
+        fields = [*tail.split(), "0"]
+        if len(fields) < 21:
             return None
         name = head.partition("(")[2]
-        return Process(pid, name, fields[0], int(fields[1]), int(fields[6]), int(fields[17]), int(fields[19]))
+        parent, flags, threads, start_time, size = (int(fields[n]) for n in (1, 6, 17, 19, 20))
+        return Process(pid, name, fields[0], parent, flags, threads, start_time, size)
 
     def cgroup(self, pid: int) -> str:
         try:
             return read_bytes(f"{self.folder}/{pid}/cgroup").decode(errors="replace")
         except OSError:
             return ""
+
+    def executable(self, pid: int) -> str:
+        return os.readlink(f"{self.folder}/{pid}/exe")
+
+    def connected_to(self, pid: int, port: int) -> bool:
+        sockets = set(self.links(pid).values())
+        for table in Path(f"{self.folder}/{pid}/net").glob("tcp*"):
+            with table.open() as rows:
+                for fields in map(str.split, rows):
+                    if fields[2].endswith(f":{port:04X}") and f"socket:[{fields[9]}]" in sockets:
+                        return True
+        return False
 
     def link(self, pid: int, descriptor: int) -> str | None:
         try:

@@ -32,6 +32,8 @@ def parse_pod(item: Json, before: Pod | None, *, now: float, settle: float, labe
             _container(c, statuses.get(c["name"], {}), c.get("restartPolicy") or spec.get("restartPolicy"))
             for c in (*spec.get("containers", []), *sidecars)
         ),
+        may_use_devices=bool(spec.get("resourceClaims"))
+        or any(c.get("securityContext", {}).get("privileged") for c in spec.get("containers", [])),
         finished=status.get("phase") in ("Succeeded", "Failed"),
         terminating="deletionTimestamp" in metadata,
     )

@@ -8,7 +8,7 @@ from tpuguard.cluster import Node
 if TYPE_CHECKING:
     from tpuguard.kube.writes import NodeWriter
 
-EVENT_ALERTS = ("VbarAgentCrashed", "ChecksumError")
+EVENT_ALERTS = ("VbarAgentCrashed", "ChecksumError", "UnguardedCollector", "JobUsesGateway")
 CONDITION_ALERTS = ("VbarAgentCrashed", "ChecksumError", "VbarAgentMemoryHigh")
 
 

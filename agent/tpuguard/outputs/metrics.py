@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from tpuguard import __version__
+from tpuguard.collectors import Kind
 from tpuguard.guard.ledger import DURATION_BOUNDS
 from tpuguard.model import Histogram, HistogramKind, Hold, Outcome, Quantity, Sample, Workload
 from tpuguard.settings import label_name
@@ -92,6 +93,18 @@ def _vbar_container(snapshot: Snapshot) -> Series:
     return [({"last_reason": container.last_exit or ""}, container.restarts)] if container else []
 
 
+def _foreign_collectors(snapshot: Snapshot) -> Series:
+    if not (scan := snapshot.scan):
+        return []
+    kinds = [collector.kind for collector in scan.collectors if not collector.guarded]
+    return [({"kind": kind}, kinds.count(kind)) for kind in Kind if scan.complete or kind in kinds]
+
+
+def _gateway_requests(snapshot: Snapshot) -> Series:
+    requests = snapshot.gateway.requests if snapshot.gateway else {}
+    return [({"outcome": outcome}, count) for outcome, count in requests.items()]
+
+
 def _build(snapshot: Snapshot) -> Series:
     mode = "observe-only" if snapshot.policy.observe_only else "read"
     return [({"version": __version__, "backend": snapshot.backend.name, "mode": mode}, 1)]
@@ -117,6 +130,18 @@ METRICS = (
         "The node's kind and place. capacity_type is on-demand, reserved, spot, preemptible or flex-start.",
         _NODE_LABELS,
         lambda s: [(node_labels(s), 1)],
+    ),
+    Metric(
+        "tpu_foreign_collectors",
+        f"Processes that may read vBAR without the gateway: {', '.join(Kind)}.",
+        ("kind",),
+        _foreign_collectors,
+    ),
+    Metric(
+        "tpuguard_gateway_requests_total",
+        "Calls to the gateway, if it is on: ok, unavailable, job_method, bad_request or throttled.",
+        ("outcome",),
+        _gateway_requests,
     ),
     Metric(
         "tpuguard_hold",

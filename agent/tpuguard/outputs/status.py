@@ -5,6 +5,7 @@ from typing import Any
 
 from tpuguard import __version__
 from tpuguard.alerts.catalogue import HOLDS
+from tpuguard.collectors import Collector
 from tpuguard.model import Device, Hold, Notice, Outcome
 from tpuguard.outputs.metrics import node_labels, workload_labels
 from tpuguard.snapshot import Snapshot
@@ -46,11 +47,25 @@ def status(snapshot: Snapshot, alerts: list[Notice]) -> dict[str, Any]:
             "restarts": snapshot.tally.vbar_agent_restarts,
             "memory_bytes": agent.memory and asdict(agent.memory),
         },
+        "collectors": snapshot.scan and [_collector(each, snapshot) for each in snapshot.scan.collectors],
+        "gateway": snapshot.gateway
+        and {"address": snapshot.gateway.address, "requests": dict(snapshot.gateway.requests)},
         "signals": dict(snapshot.signals),
         "alerts": [
             {"alert": a.name, "severity": a.severity, "message": a.message, "action": a.action}
             for a in alerts
         ],
+    }
+
+
+def _collector(collector: Collector, snapshot: Snapshot) -> dict[str, Any]:
+    pod = snapshot.cluster.pod_of(collector.cgroup)
+    return {
+        "kind": collector.kind,
+        "pid": collector.pid,
+        "name": collector.name,
+        "pod": pod and f"{pod.namespace}/{pod.name}",
+        "guarded": collector.guarded,
     }
 
 

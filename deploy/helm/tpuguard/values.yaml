@@ -29,12 +29,17 @@ kubernetes:
   # false: no token and no RBAC, and so no workload names, pause or Events. Duty cycle and HBM bytes then
   # come only from jobs on the host's network, and an upgrade of the vBAR agent counts as a crash.
   enabled: true
-  # Events on the Node for a vBAR agent crash and for corruption.
+  # Events on the Node for a vBAR agent crash, corruption and unguarded collectors.
   events: true
   # The node condition VbarAgentUnhealthy. It outlives an uninstall.
   nodeCondition: false
   # Pod labels to export on tpu_workload_info, as in [kueue.x-k8s.io/queue-name].
   podLabels: []
+
+gateway:
+  # Serve other collectors on the node, at the socket gateway.sock in socketDir.
+  enabled: false
+  socketDir: /var/run/tpuguard
 
 rbac:
   create: true

@@ -68,6 +68,7 @@
   "interval" "Use the value interval"
   "settle" "Use the value settle"
   "observe-only" "Use the value observeOnly"
+  "gateway-address" "Use the value gateway.enabled"
   "holders" "Use the value profile"
   "no-kubernetes" "Use the value kubernetes.enabled"
   "node-condition" "Use the value kubernetes.nodeCondition"

@@ -14,6 +14,7 @@
   "ALLOW_FAST_POLLING" .Values.allowFastPolling
   "ALLOW_IDLE_READS" .Values.allowIdleReads
   "OBSERVE_ONLY" .Values.observeOnly
+  "GATEWAY_ADDRESS" (ternary "unix:///run/tpuguard/gateway.sock" "" .Values.gateway.enabled)
   "HOLDERS" (ternary "pods" "procfs" (eq .Values.profile "minimal"))
   "NO_KUBERNETES" (not $api.enabled)
   "NO_EVENTS" (and $api.enabled (not $api.events))

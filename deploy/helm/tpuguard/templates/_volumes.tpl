@@ -30,6 +30,11 @@ not reach them. An empty folder hides them. */ -}}
   {{- end -}}
 {{- end -}}
 
+{{- if .Values.gateway.enabled -}}
+  {{- $volumes = append $volumes (dict "name" "gateway" "hostPath" (dict "path" .Values.gateway.socketDir "type" "DirectoryOrCreate")) -}}
+  {{- $mounts = append $mounts (dict "name" "gateway" "mountPath" "/run/tpuguard") -}}
+{{- end -}}
+
 {{- if .Values.tls.enabled -}}
   {{- $volumes = append $volumes (dict "name" "tls" "secret" (dict "secretName" .Values.tls.secretName)) -}}
   {{- $mounts = append $mounts (dict "name" "tls" "mountPath" "/etc/tpuguard/tls" "readOnly" true) -}}

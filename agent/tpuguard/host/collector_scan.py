@@ -1,0 +1,116 @@
+"""The background search for other collectors.
+
+A process is examined when it is new, and again only if its name or size has changed, as it does on
+loading a library. One that has a chip open is left alone until it is a settled holder, and is then
+examined once: a reader inside its `maps` slows it, and inherits its teardown if it dies.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from tpuguard.collectors import ADDRESS_VARIABLE, Collector, Kind, Scan, is_gateway, known_poller, program
+from tpuguard.host import process_memory
+from tpuguard.host.census import Census
+from tpuguard.host.openers import target_of
+from tpuguard.host.procfs import PF_FORKNOEXEC, PF_KTHREAD, VANISHED, Process, Procfs
+from tpuguard.model import Holder
+from tpuguard.settings import VBAR_PORT
+from tpuguard.signatures import DEVICE_PLUGIN_NAMES, VBAR_AGENT_NAME
+
+# GKE's own programs cannot be moved or switched off, so naming them would only be noise.
+_NEVER = (VBAR_AGENT_NAME, *DEVICE_PLUGIN_NAMES)
+_OUR_CHILD = "libtpu_child.py"
+_DATADOG_NAMES = ("agent", "datadog-agent")
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    process: Process
+    collector: Collector | None
+    final: bool = False
+
+
+class CollectorScan:
+    def __init__(self, procfs: Procfs, interval: float, gateway: str | None) -> None:
+        self._procfs = procfs
+        self._census = Census(procfs, interval)
+        self._gateway = gateway
+        self._verdicts: dict[int, _Verdict] = {}
+        self._denied: set[int] = set()
+
+    def scan(self, now: float, settled: tuple[Holder, ...]) -> Scan:
+        census, holders = self._census, {(holder.pid, holder.start_time) for holder in settled}
+        pids = census.everyone(now) if census.everyone_due(now) else census.newcomers(now)
+        pids |= {pid for pid, verdict in self._verdicts.items() if verdict.collector}
+        pids |= {pid for pid, _ in holders}
+        self._verdicts = {pid: verdict for pid, verdict in self._verdicts.items() if pid in census}
+        self._denied = {pid for pid in self._denied - pids if pid in census}
+        for pid in pids:
+            before = self._verdicts.pop(pid, None)
+            try:
+                if verdict := self._judge(pid, before, holders):
+                    self._verdicts[pid] = verdict
+            except VANISHED:
+                continue
+            except OSError:
+                self._denied.add(pid)
+        return Scan(tuple(_without_copies(self._verdicts)), complete=not self._denied)
+
+    def _judge(self, pid: int, before: _Verdict | None, holders: set[tuple[int, int]]) -> _Verdict | None:
+        process = self._procfs.process(pid)
+        if not process or process.dying or process.flags & PF_KTHREAD or process.name in _NEVER:
+            return None
+        if before and before.process.start_time != process.start_time:
+            before = None
+        holds = (pid, process.start_time) in holders
+        if before and (before.final or (not holds and _unchanged(before.process, process))):
+            return before
+        # A poller that a job starts may inherit its descriptors, and is still no job.
+        job_like = not known_poller(process.name, ()) and any(
+            map(target_of, self._procfs.links(pid).values())
+        )
+        if job_like and not holds:
+            return before
+        collector = self._examine(process)
+        return _Verdict(process, collector and replace(collector, holds_chips=holds), final=holds)
+
+    def _examine(self, process: Process) -> Collector | None:
+        procfs, pid = self._procfs, process.pid
+        arguments = process_memory.arguments(procfs, pid)
+        if program(arguments) == _OUR_CHILD:
+            return None
+        kind = known_poller(process.name, arguments) or self._datadog(process) or self._sdk(pid)
+        if kind is None:
+            return None
+        address = process_memory.variable(procfs, pid, ADDRESS_VARIABLE)
+        guarded = kind is not Kind.DATADOG and is_gateway(address, self._gateway)
+        return Collector(kind, pid, process.name, procfs.cgroup(pid), guarded)
+
+    def _datadog(self, process: Process) -> Kind | None:
+        """Its TPU check reads vBAR only outside GKE, and then keeps a connection open."""
+        if process.name not in _DATADOG_NAMES or "datadog" not in self._procfs.executable(process.pid):
+            return None
+        return Kind.DATADOG if self._procfs.connected_to(process.pid, VBAR_PORT) else None
+
+    def _sdk(self, pid: int) -> Kind | None:
+        folder = process_memory.sdk_folder(self._procfs, pid)
+        if folder is None:
+            return None
+        beside = os.path.isdir(f"{self._procfs.folder}/{pid}/root{folder}/google_cloud_mldiagnostics")
+        if beside and process_memory.variable(self._procfs, pid, "MLRUN_SKIP_LIBTPU").lower() != "true":
+            return Kind.ML_DIAGNOSTICS
+        return Kind.SDK
+
+
+def _unchanged(before: Process, after: Process) -> bool:
+    return (before.name, before.size) == (after.name, after.size) and after.name not in _DATADOG_NAMES
+
+
+def _without_copies(verdicts: Mapping[int, _Verdict]) -> Iterator[Collector]:
+    """A forked worker has all that its parent had loaded, and none of its threads."""
+    for _, verdict in sorted(verdicts.items()):
+        parent = verdicts.get(verdict.process.parent)
+        copy = verdict.process.flags & PF_FORKNOEXEC and parent and parent.collector
+        if verdict.collector and not copy:
+            yield verdict.collector

@@ -1,0 +1,188 @@
+"""Finding other collectors, on a simulated /proc and on the real one."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.api_server import pod
+from tests.support.needs import need_sdk
+from tests.support.process import eventually
+from tests.test_cluster_signals import start, tell
+from tpuguard.host import process_memory
+from tpuguard.host.collector_scan import CollectorScan
+from tpuguard.host.procfs import PF_FORKNOEXEC, Procfs
+
+GATEWAY = "unix:///run/tpuguard/gateway.sock"
+SDK = "/opt/my env/site-packages/libtpu/sdk.so"
+
+
+def dress(process, command, maps="", address="", pod_name=""):
+    (process.folder / "cmdline").write_text("\0".join([*command, "--token=s3cret", ""]))
+    (process.folder / "maps").write_text(f"7f00-7f01 r-xp 00000000 08:01 42   {maps}\n")
+    (process.folder / "environ").write_text(f"KEY=s3cret\0VBAR_CONTROL_SERVICE_URL={address}\0")
+    if pod_name:
+        (process.folder / "cgroup").write_text(f"0::/poduid-{pod_name}/c0{pod_name}")
+    return process
+
+
+def script(rig, **details):
+    return dress(rig.host.spawn("python3"), ["python3", "poll.py"], SDK, **details)
+
+
+def found(rig):
+    rig.agent.collectors.refresh()
+    rig.run(1)
+    return {s.labels["kind"]: s.value for s in rig.page.series("tpu_foreign_collectors") if s.value}
+
+
+@pytest.fixture
+def rig(make_rig):
+    return make_rig(gateway_address=GATEWAY)
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "maps", "kind"),
+    [
+        ("tpu-info", ["/usr/bin/python3", "/usr/bin/tpu-info", "--streaming"], SDK, "tpu-info"),
+        ("python3.11", ["python3.11", "-u", "-X", "dev", "-m", "tpu_info.cli"], "", "tpu-info"),
+        ("python", ["python", "/venv/bin/tpu-top"], "", "tpu-top"),
+        ("watch", ["watch", "-n", "1", "tpu-info --metric hbm_usage"], "", "tpu-info"),
+        ("wandb-symon", ["/x/wandb-symon"], "", "wandb"),
+        ("python3", ["python3", "poll.py"], SDK + " (deleted)", "libtpu-sdk"),
+        ("python3", ["python3", "train.py", "--note", "tpu-info"], "/x/libtpu/libtpu.so", None),
+        ("python3", ["python3", "-m", "pip", "install", "tpu-info"], "", None),
+        ("grep", ["grep", "tpu-info", SDK], "", None),
+        ("watch", ["watch", "pgrep tpu-info"], "", None),
+        ("python3", ["python3", "-P", "/opt/tpuguard/backends/libtpu_child.py"], SDK, None),
+        ("tpu-device-plug", ["/tpu-device-plugin"], SDK, None),
+    ],
+)
+def test_what_counts_as_a_collector(rig, name, command, maps, kind):
+    dress(rig.host.spawn(name), command, maps)
+    assert found(rig) == ({kind: 1} if kind else {})
+    assert rig.alerts("UnguardedCollector") == (["firing"] if kind else [])
+    assert "s3cret" not in rig.page.text + json.dumps(rig.agent.status()) + str(rig.log)
+
+
+def test_ml_diagnostics_is_named_when_it_is_installed_beside_the_sdk(rig):
+    (script(rig).folder / "root/opt/my env/site-packages/google_cloud_mldiagnostics").mkdir(parents=True)
+    assert found(rig) == {"ml-diagnostics": 1}
+    assert "log_system_metrics=False" in rig.message("UnguardedCollector")
+
+
+def test_datadog_counts_only_while_it_is_connected_to_the_vbar_agent(rig):
+    agent = dress(rig.host.spawn("agent"), ["agent", "run"])
+    (agent.folder / "exe").symlink_to("/opt/datadog-agent/bin/agent/agent")
+    (agent.folder / "net").mkdir()
+    row = "0: 0100007F:9C40 0100007F:20A1 01 00000000:00000000 00:00000000 00000000 0 0 777 1"
+    (agent.folder / "net/tcp").write_text(f"sl local_address rem_address st\n{row}\n")
+    assert found(rig) == {}
+    agent.open("socket:[777]")
+    rig.run(300)
+    assert found(rig) == {"datadog": 1}
+
+
+@pytest.mark.parametrize(
+    ("address", "guarded"),
+    [
+        (GATEWAY, True),
+        ("unix:/mnt/gateway.sock", True),
+        ("unix:///var/run/tpu-plugin/vbar.sock", False),
+        ("10.0.0.1:8353", False),
+    ],
+)
+def test_one_that_uses_the_gateway_is_listed_as_guarded(rig, address, guarded):
+    script(rig, address=address)
+    assert bool(found(rig)) == bool(rig.alerts("UnguardedCollector")) == (not guarded)
+    assert [each["guarded"] for each in rig.agent.status()["collectors"]] == [guarded]
+
+
+def test_the_alert_names_the_process_and_its_pod_and_resolves(rig):
+    tell(rig, pod("monitor", chips=0))
+    process = script(rig, pod_name="monitor")
+    rig.host.spawn("python3", parent=process.pid).set_state("S", PF_FORKNOEXEC)
+    dress(worker := rig.host.spawn("python3", parent=process.pid), ["python3"], SDK)
+    worker.set_state("S", PF_FORKNOEXEC)
+    assert found(rig) == {"libtpu-sdk": 1}
+    message = rig.message("UnguardedCollector")
+    assert message.startswith(f"Process {process.pid} (python3) in pod ml/monitor")
+    assert "may be polling" in message
+    assert f"set VBAR_CONTROL_SERVICE_URL={GATEWAY} on its container" in message
+    process.remove()
+    worker.remove()
+    assert (found(rig), rig.alerts("UnguardedCollector")) == ({}, ["firing", "resolved"])
+
+
+@pytest.mark.parametrize("kind_of_pod", ["requests TPUs", "claims devices", "unknown"])
+def test_a_pod_that_may_run_a_job_is_never_told_to_set_the_variable(rig, kind_of_pod):
+    item = pod(chips=4 if kind_of_pod == "requests TPUs" else 0)
+    if kind_of_pod == "claims devices":
+        item["spec"]["resourceClaims"] = [{"name": "tpus"}]
+    tell(rig, *([] if kind_of_pod == "unknown" else [item]))
+    script(rig, pod_name="train")
+    found(rig)
+    message = rig.message("UnguardedCollector")
+    assert "on its container" not in message
+    assert "that one process" in message
+    assert "Never set that for a whole pod" in message
+
+
+def test_a_job_is_examined_once_after_it_settles_and_its_workers_never(rig, monkeypatch):
+    read, sdk_folder = [], process_memory.sdk_folder
+    monkeypatch.setattr(process_memory, "sdk_folder", lambda p, pid: read.append(pid) or sdk_folder(p, pid))
+    job = start(rig)
+    dress(job.process, ["python3", "train.py"], SDK)
+    worker = dress(rig.host.fork(job), ["python3", "train.py"], SDK)
+    rig.run(5)
+    assert (found(rig), job.process.pid in read) == ({}, False)
+    for name in ("a", "b", "c"):
+        rig.run(400)
+        assert found(rig) == {"libtpu-sdk": 1}
+        job.process.name = name
+        job.process.set_state("S")
+    assert (read.count(job.process.pid), read.count(worker.pid)) == (1, 0)
+    assert "VBAR_CONTROL_SERVICE_URL" not in rig.message("UnguardedCollector")
+
+
+def test_no_zero_is_shown_when_a_process_cannot_be_examined(rig):
+    (rig.host.spawn("hidden").folder / "maps").mkdir()
+    found(rig)
+    assert rig.page.series("tpu_foreign_collectors") == []
+    assert rig.page.value("tpuguard_signal_available", signal="collectors") == 0
+
+
+def test_a_scan_that_blocks_does_not_delay_reads(node, run_agent):
+    os.mkfifo(node.host.spawn("forking").folder / "cmdline")
+    page = run_agent().page_when(lambda page: page.reads("ok") >= 5)
+    assert page.value("tpuguard_signal_available", signal="collectors") == 0
+
+
+@pytest.mark.parametrize(
+    ("code", "kinds"),
+    [
+        ("from libtpu.sdk import tpumonitoring", ["libtpu-sdk"]),
+        ("import libtpu, mmap; m = mmap.mmap(os.open(libtpu.get_library_path(), 0), 0, prot=1)", []),
+    ],
+)
+def test_the_real_sdk_is_seen_in_the_real_procfs(root, code, kinds):
+    need_sdk()
+    (root / "proc").mkdir()
+    command = [sys.executable, "-c", f"import os; {code}; print(flush=True); input()"]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=subprocess.DEVNULL) as process:
+        process.stdout.readline()
+        (root / f"proc/{process.pid}").symlink_to(f"/proc/{process.pid}")
+        scan = CollectorScan(Procfs(root), 30, None).scan(0, ())
+    assert ([collector.kind for collector in scan.collectors], scan.complete) == (kinds, True)
+
+
+def test_connections_are_seen_in_the_real_procfs(root):
+    (root / "proc").symlink_to("/proc")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        assert not Procfs(root).connected_to(os.getpid(), port)
+        with socket.create_connection(("127.0.0.1", port)):
+            assert eventually(lambda: Procfs(root).connected_to(os.getpid(), port))
