@@ -51,6 +51,8 @@ def rig(make_rig):
         ("python3.11", ["python3.11", "-u", "-X", "dev", "-m", "tpu_info.cli"], "", "tpu-info"),
         ("python", ["python", "/venv/bin/tpu-top"], "", "tpu-top"),
         ("watch", ["watch", "-n", "1", "tpu-info --metric hbm_usage"], "", "tpu-info"),
+        ("watch", ["watch", "-n1", "date; env A=1 tpu-top"], "", "tpu-top"),
+        ("tpu-info", ["tpu-info", "--version"], SDK, None),
         ("wandb-symon", ["/x/wandb-symon"], "", "wandb"),
         ("python3", ["python3", "poll.py"], SDK + " (deleted)", "libtpu-sdk"),
         ("python3", ["python3", "train.py", "--note", "tpu-info"], "/x/libtpu/libtpu.so", None),
@@ -146,6 +148,20 @@ def test_a_job_is_examined_once_after_it_settles_and_its_workers_never(rig, monk
         job.process.set_state("S")
     assert (read.count(job.process.pid), read.count(worker.pid)) == (1, 0)
     assert "VBAR_CONTROL_SERVICE_URL" not in rig.message("UnguardedCollector")
+
+
+def test_a_process_that_goes_on_to_open_the_chips_is_no_longer_told_to_move(rig):
+    process = script(rig)
+    found(rig)
+    process.open("/dev/vfio/0")
+    assert found(rig) == {"libtpu-sdk": 1}
+    assert "It is the job itself" in rig.agent.status()["alerts"][0]["message"]
+
+
+def test_watch_and_its_child_are_one_collector_with_the_address_that_watch_gives(rig):
+    watch = dress(rig.host.spawn("watch"), ["watch", f"VBAR_CONTROL_SERVICE_URL={GATEWAY} tpu-info"])
+    dress(rig.host.spawn("tpu-info", parent=watch.pid), ["tpu-info"], address=GATEWAY)
+    assert (found(rig), len(rig.agent.status()["collectors"])) == ({}, 1)
 
 
 def test_no_zero_is_shown_when_a_process_cannot_be_examined(rig):

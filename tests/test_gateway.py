@@ -135,20 +135,18 @@ def test_a_live_socket_a_file_and_the_vbar_agents_own_address_are_refused(node, 
 def test_bad_clients_get_errors_and_cost_no_memory(node, run_gateway, channel, address):
     agent = run_gateway()
     before, release = resident_mib(agent), threading.Event()
-    stalled = [
-        channel.stream_unary(GET_HOST_METRICS).future(iter(release.wait, True), timeout=20) for _ in range(20)
-    ]
-    assert tensorcore(call(channel)) == BUSY
-    assert {future.code().name for future in stalled} == {"INVALID_ARGUMENT"}
-    release.set()
     assert call(channel, "/other.Service/Method").startswith("UNIMPLEMENTED")
     assert re.match("RESOURCE_EXHAUSTED|INVALID_ARGUMENT", call(channel, request=bytes(200 * 2**20)))
-
     reads, codes = agent.page.reads("ok"), Counter()
     with contextlib.ExitStack() as stack:
-        calls = [stack.enter_context(open_channel(address)).unary_unary(GET_HOST_METRICS) for _ in range(40)]
-        for _ in range(3):
-            futures = [each.future(b"", timeout=20) for each in calls * 30]
+        others = [stack.enter_context(open_channel(address)) for _ in range(100)]
+        silent = iter(release.wait, True)
+        stalled = [each.stream_unary(GET_HOST_METRICS).future(silent, timeout=20) for each in others[:20]]
+        assert tensorcore(call(channel)) == BUSY
+        assert {future.code().name for future in stalled} == {"INVALID_ARGUMENT"}
+        release.set()
+        for request in (b"", bytes(100_000)):
+            futures = [each.unary_unary(GET_HOST_METRICS).future(request, timeout=60) for each in others * 15]
             codes.update(future.code().name for future in futures)
     assert "DEADLINE_EXCEEDED" not in codes
     assert agent.page.reads("ok") > reads

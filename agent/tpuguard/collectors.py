@@ -42,32 +42,43 @@ _PROGRAMS = {
     "tpu_top": Kind.TPU_TOP,
     "wandb-symon": Kind.WANDB,
 }
-# For the programs that run another: their options that take a value.
-_RUNNERS = {"python": ("-W", "-X"), "watch": ("-n", "--interval", "-q", "--equexit")}
+# Options of python and watch that take a value.
+_PYTHON_VALUES = ("-W", "-X")
+_WATCH_VALUES = ("-n", "--interval", "-q", "--equexit")
 
 
-def program(arguments: Sequence[str]) -> str:
+def programs(arguments: Sequence[str]) -> list[str]:
     """What a command line runs, looking through python and watch. A mere mention does not count."""
-    if not arguments:
-        return ""
-    name = arguments[0].rpartition("/")[2]
-    runner = re.sub(r"[\d.]+$", "", name)
-    if runner not in _RUNNERS:
-        return name
-    # watch takes its command as one word or as many.
-    words = iter(" ".join(arguments[1:]).split() if runner == "watch" else arguments[1:])
-    for word in words:
-        if word in _RUNNERS[runner]:
-            next(words, None)
-        elif runner == "python" and word in ("-c", "-m"):
-            return next(words, "").partition(".")[0] if word == "-m" else name
-        elif not word.startswith("-"):
-            return word.rpartition("/")[2]
-    return name
+    name = _base_name(arguments[0]) if arguments else ""
+    if name == "watch":
+        # It hands its words to a shell.
+        commands = re.split(r"[;&|]+", " ".join(arguments[1:]))
+        plain = ([w for w in command.split() if w != "env" and "=" not in w] for command in commands)
+        return [_base_name(_first_operand(words, _WATCH_VALUES)) for words in plain]
+    if re.fullmatch(r"python[\d.]*", name) and "-c" not in arguments:
+        return [_base_name(_first_operand(arguments[1:], _PYTHON_VALUES))]
+    return [name]
+
+
+def _first_operand(words: Sequence[str], take_values: tuple[str, ...]) -> str:
+    pairs = zip(("", *words), words, strict=False)
+    return next((word for before, word in pairs if before not in take_values and word[:1] != "-"), "")
+
+
+def _base_name(path: str) -> str:
+    return path.rpartition("/")[2]
 
 
 def known_poller(name: str, arguments: Sequence[str]) -> Kind | None:
-    return _PROGRAMS.get(name) or _PROGRAMS.get(program(arguments))
+    # A module such as tpu_info.cli is known by its package.
+    names = (name, *(program.removesuffix(".cli").removesuffix(".tputop") for program in programs(arguments)))
+    return next((_PROGRAMS[each] for each in names if each in _PROGRAMS), None)
+
+
+def inline_address(arguments: Sequence[str]) -> str:
+    """As in: watch 'VBAR_CONTROL_SERVICE_URL=... tpu-info'."""
+    match = re.search(rf"(?:^| ){ADDRESS_VARIABLE}=(\S+)", " ".join(arguments))
+    return match[1] if match else ""
 
 
 def is_gateway(address: str, gateway: str | None) -> bool:

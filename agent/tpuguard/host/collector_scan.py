@@ -9,7 +9,16 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from tpuguard.collectors import ADDRESS_VARIABLE, Collector, Kind, Scan, is_gateway, known_poller, program
+from tpuguard.collectors import (
+    ADDRESS_VARIABLE,
+    Collector,
+    Kind,
+    Scan,
+    inline_address,
+    is_gateway,
+    known_poller,
+    programs,
+)
 from tpuguard.host import process_memory
 from tpuguard.host.census import Census
 from tpuguard.host.openers import target_of
@@ -21,6 +30,7 @@ from tpuguard.signatures import DEVICE_PLUGIN_NAMES, VBAR_AGENT_NAME
 # GKE's own programs cannot be moved or switched off, so naming them would only be noise.
 _NEVER = (VBAR_AGENT_NAME, *DEVICE_PLUGIN_NAMES)
 _OUR_CHILD = "libtpu_child.py"
+_ONLY_TALK = {"--help", "--version"}
 _DATADOG_NAMES = ("agent", "datadog-agent")
 
 
@@ -64,13 +74,16 @@ class CollectorScan:
         if before and before.process.start_time != process.start_time:
             before = None
         holds = (pid, process.start_time) in holders
-        if before and (before.final or (not holds and _unchanged(before.process, process))):
+        if before and (before.final or not (holds or before.collector or _changed(before.process, process))):
             return before
         # A poller that a job starts may inherit its descriptors, and is still no job.
         job_like = not known_poller(process.name, ()) and any(
             map(target_of, self._procfs.links(pid).values())
         )
         if job_like and not holds:
+            known = before and before.collector
+            return _Verdict(process, replace(known, holds_chips=True)) if known else None
+        if before and not holds and not _changed(before.process, process):
             return before
         collector = self._examine(process)
         return _Verdict(process, collector and replace(collector, holds_chips=holds), final=holds)
@@ -78,12 +91,12 @@ class CollectorScan:
     def _examine(self, process: Process) -> Collector | None:
         procfs, pid = self._procfs, process.pid
         arguments = process_memory.arguments(procfs, pid)
-        if program(arguments) == _OUR_CHILD:
+        if _OUR_CHILD in programs(arguments) or _ONLY_TALK & set(" ".join(arguments).split()):
             return None
         kind = known_poller(process.name, arguments) or self._datadog(process) or self._sdk(pid)
         if kind is None:
             return None
-        address = process_memory.variable(procfs, pid, ADDRESS_VARIABLE)
+        address = inline_address(arguments) or process_memory.variable(procfs, pid, ADDRESS_VARIABLE)
         guarded = kind is not Kind.DATADOG and is_gateway(address, self._gateway)
         return Collector(kind, pid, process.name, procfs.cgroup(pid), guarded)
 
@@ -103,14 +116,15 @@ class CollectorScan:
         return Kind.SDK
 
 
-def _unchanged(before: Process, after: Process) -> bool:
-    return (before.name, before.size) == (after.name, after.size) and after.name not in _DATADOG_NAMES
+def _changed(before: Process, after: Process) -> bool:
+    return (before.name, before.size) != (after.name, after.size) or after.name in _DATADOG_NAMES
 
 
 def _without_copies(verdicts: Mapping[int, _Verdict]) -> Iterator[Collector]:
-    """A forked worker has all that its parent had loaded, and none of its threads."""
+    """A forked worker has what its parent had loaded, but not its threads. watch stands for its child."""
     for _, verdict in sorted(verdicts.items()):
         parent = verdicts.get(verdict.process.parent)
-        copy = verdict.process.flags & PF_FORKNOEXEC and parent and parent.collector
+        forked = verdict.process.flags & PF_FORKNOEXEC
+        copy = parent and parent.collector and (forked or parent.process.name == "watch")
         if verdict.collector and not copy:
             yield verdict.collector

@@ -26,11 +26,13 @@ _OPTIONS = {
     "grpc.max_receive_message_length": MAX_REQUEST_BYTES,
     # No compression, which would let a small message grow.
     "grpc.compression_enabled_algorithms_bitset": 1,
+    # gRPC buffers each open stream before we see it, so these four bound our memory.
     "grpc.http2.bdp_probe": 0,
-    "grpc.max_concurrent_streams": 32,
-    "grpc.max_allowed_incoming_connections": 256,
+    "grpc.http2.lookahead_bytes": MAX_REQUEST_BYTES + 100,
+    "grpc.max_concurrent_streams": 2,
+    "grpc.max_allowed_incoming_connections": 128,
     "grpc.server_handshake_timeout_ms": 2000,
-    "grpc.max_connection_idle_ms": 60_000,
+    "grpc.max_connection_idle_ms": 10_000,
     # Calls that wait for Python are refused past this, in C and without the GIL.
     "grpc.server.max_pending_requests": MAX_CALLS,
     "grpc.server.max_pending_requests_hard_limit": MAX_CALLS,
