@@ -70,8 +70,8 @@ class Agent:
         self._emit = emit
         self._clock = clock
         self._backend = backend or self._make_backend()
-        self._kubernetes = _connect(settings, clock)
-        self._cluster = cluster or (self._kubernetes.cluster if self._kubernetes else Cluster)
+        self.kubernetes = _connect(settings, clock)
+        self._cluster = cluster or (self.kubernetes.cluster if self.kubernetes else Cluster)
         reads_vbar = self._backend.traits.touches_vbar and not settings.observe_only
         self.signals = Signals(settings, clock, self._cluster, lock=reads_vbar)
         self.loop = Loop(
@@ -137,7 +137,7 @@ class Agent:
             threads["collectors"] = self.collectors.refresh
         if self._backend.traits.touches_vbar:
             threads["runtime"] = self.runtime.refresh
-        if kubernetes := self._kubernetes:
+        if kubernetes := self.kubernetes:
             threads |= {"pods": kubernetes.pods.run, "node": kubernetes.nodes.run}
             threads["events"] = lambda: self._write_to_node(kubernetes)
         return threads

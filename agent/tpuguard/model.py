@@ -89,6 +89,10 @@ class SetupError(Exception):
     """The command cannot start. The message names the cause and the way out."""
 
 
+class UnreachableError(Exception):
+    """The call was right, but what it needs does not answer. The message names the cause and the way out."""
+
+
 @dataclass(frozen=True)
 class Policy:
     interval: float = 30.0

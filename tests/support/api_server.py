@@ -103,11 +103,15 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.wfile.write(b"0\r\n\r\n")
 
     def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path.endswith("accessreviews"):
+            asked = body["spec"]["resourceAttributes"]
+            allowed = (asked["verb"], asked["resource"]) not in self.server.refusals
+            self._answer(201, {"status": {"allowed": allowed}})
+            return
         verb = "create" if self.command == "POST" else "patch"
         resource = "events" if "/events" in self.path else "nodes/status"
-        self.server.writes.append(
-            (verb, resource, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        )
+        self.server.writes.append((verb, resource, body))
         self._answer(self.server.refusals.get((verb, resource), 200), {})
 
     do_PATCH = do_POST

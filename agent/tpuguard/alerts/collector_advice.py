@@ -33,11 +33,17 @@ def unguarded(snapshot: Snapshot) -> dict[str, str]:
     for collector in snapshot.scan.collectors if snapshot.scan else ():
         if not collector.guarded:
             pod = snapshot.cluster.pod_of(collector.cgroup)
-            place = f" in pod {pod.namespace}/{pod.name}" if pod else ""
-            finding = f"Process {collector.pid} ({collector.name}){place} {_EVIDENCE[collector.kind]}."
-            subject = f"{collector.kind} {collector.name}{place}"
-            messages.setdefault(subject, f"{finding} {_advice(collector, pod, snapshot)}")
+            subject = f"{collector.kind} {collector.name} {pod and (pod.namespace, pod.name)}"
+            messages.setdefault(subject, " ".join(describe(collector, snapshot)))
     return messages
+
+
+def describe(collector: Collector, snapshot: Snapshot) -> tuple[str, str]:
+    """What was found, and what to do."""
+    pod = snapshot.cluster.pod_of(collector.cgroup)
+    place = f" in pod {pod.namespace}/{pod.name}" if pod else ""
+    finding = f"Process {collector.pid} ({collector.name}){place} {_EVIDENCE[collector.kind]}."
+    return finding, _advice(collector, pod, snapshot)
 
 
 def _advice(collector: Collector, pod: Pod | None, snapshot: Snapshot) -> str:
@@ -47,7 +53,7 @@ def _advice(collector: Collector, pod: Pod | None, snapshot: Snapshot) -> str:
     if collector.holds_chips:
         return f"It is the job itself, so move the polling to a separate process that uses the gateway. {off}"
     gateway = snapshot.gateway
-    setting = f"{ADDRESS_VARIABLE}={gateway.address if gateway else 'the gateway address'}"
+    setting = f"{ADDRESS_VARIABLE}={gateway.address if gateway else '<its address>'}"
     first = "" if gateway else "turn the gateway on (gateway.enabled, or --gateway-address), then "
     if pod and not _has_tpus(pod, snapshot):
         return f"To make it safe, {first}set {setting} on its container, which must reach that address. {off}"

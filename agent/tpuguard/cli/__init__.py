@@ -7,10 +7,10 @@ import sys
 import click
 
 from tpuguard import __version__
-from tpuguard.model import SetupError
+from tpuguard.model import SetupError, UnreachableError
 from tpuguard.text import printable
 
-COMMANDS = ("run", "demo", "sim")
+COMMANDS = ("run", "status", "doctor", "demo", "sim")
 
 
 class _Commands(click.Group):
@@ -43,6 +43,9 @@ def main() -> None:
         click.echo(f"Error: {printable(error.format_message())}{hint}", err=True)
     except SetupError as error:
         click.echo(f"Error: {printable(str(error))}", err=True)
+    except UnreachableError as error:
+        click.echo(f"Error: {printable(str(error))}", err=True)
+        sys.exit(1)
     except click.Abort:
         sys.exit(130)
     sys.exit(2)

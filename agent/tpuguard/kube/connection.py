@@ -20,6 +20,7 @@ class Connection:
             )
 
         api, grace = Api(settings.kubeconfig), settings.policy.lifetime
+        self.api = api
         self._clock = clock
         self._patient_until = clock() + grace
         self.pods = Watch(api, "pods", f"spec.nodeName={node}", pod, clock, grace)

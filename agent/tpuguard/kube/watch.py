@@ -50,7 +50,7 @@ class Watch(Generic[T]):
         began = self._clock()
         try:
             if self._version is None:
-                self._list()
+                self.list()
             seconds = random.randint(*WATCH_SECONDS)
             self._watch(seconds)
             if self._clock() - began >= seconds - 1:
@@ -71,7 +71,7 @@ class Watch(Generic[T]):
     def _objects(self) -> Mapping[str, T]:
         return self.latest.value if self.latest else {}
 
-    def _list(self) -> None:
+    def list(self) -> None:
         # Version 0 is served from the API server's cache, and costs etcd nothing.
         query = {"fieldSelector": self._selector, "resourceVersion": "0"}
         answer = self._api.request(f"list {self._resource}", "GET", f"/api/v1/{self._resource}", query)

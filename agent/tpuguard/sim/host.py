@@ -108,13 +108,14 @@ class SimHost:
         yield self._reset_seconds
         self.journal.count_reset(ended=1)
 
-    def start_vbar_agent(self) -> None:
+    def start_vbar_agent(self) -> SimProcess:
         self.set_vbar_agent_memory(40 * 2**20)
         process = self.spawn("runc:[2:INIT]")
         write(process.folder / "cgroup", "0::/kubepods/vbar\n")
         process.name = VBAR_AGENT_NAME
         process.set_state("S")
         self.vbar_agent = process
+        return process
 
     def kill_vbar_agent(self) -> None:
         if process := self.vbar_agent:
