@@ -44,7 +44,9 @@ proto: $(PROTOC)/.done
 docs: $(VENV)/.dev
 	$(BIN)/python tools/reference.py docs/reference.md
 
-manifests:
+manifests: $(VENV)/.dev
+	$(BIN)/python -m tools.dashboards deploy/monitoring deploy/helm/tpuguard/dashboards
+	tools/rules.sh >deploy/monitoring/rules.yaml
 	tools/manifests.sh
 
 wheelhouse: $(VENV)/.agent

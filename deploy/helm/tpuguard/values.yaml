@@ -127,3 +127,47 @@ monitoring:
     enabled: false
   # prometheus.io/* annotations on the pods. Your scrape job must add the label `node`.
   annotations: false
+
+  # The alert and recording rules, for the Operator or for managed Prometheus. They cover the whole cluster, so
+  # turn them on in one release only.
+  prometheusRule:
+    enabled: false
+  clusterRules:
+    enabled: false
+  rules:
+    # How often they are evaluated: under 5m.
+    interval: 30s
+    # Where your copy of the runbook is. Each alert adds its own #section.
+    runbookUrl: docs/runbook.md
+
+  # for: how long the fault must last. window: how long one event keeps its alert firing; at least two scrapes.
+  # A vanished agent's last values can linger for 5m, so a shorter `for` can fire on a passing state.
+  alerts:
+    VbarAgentCrashed: {enabled: true, window: 15m}
+    # Anonymous memory as a share of the limit.
+    VbarAgentMemoryHigh: {enabled: true, for: 2m, ratio: 0.9}
+    ChecksumError: {enabled: true, window: 15m, count: 1}
+    UnguardedCollector: {enabled: true, for: 10m}
+    # Keep this well above `interval` and `settle`.
+    MetricsHeld: {enabled: true, for: 15m}
+    AgentBlind: {enabled: true, for: 10m}
+    AgentMissing: {enabled: true, for: 15m}
+    JobUsesGateway: {enabled: true, window: 15m}
+    ChipUnbound: {enabled: true, for: 10m}
+    ChipMissing: {enabled: true, for: 10m}
+    NoChips: {enabled: true, for: 10m}
+    # The least score that fires, from 1 to 10.
+    IciLinkUnhealthy: {enabled: true, for: 10m, score: 1}
+    ChipThrottled: {enabled: true, for: 15m, score: 1}
+    # Every chip's TensorCore utilisation is below the ratio. Off, since a quiet model server looks the same.
+    ChipsHeldIdle: {enabled: false, for: 2h, ratio: 0.01}
+
+  # A ConfigMap for Grafana's sidecar. The dashboards need the rules.
+  dashboards:
+    enabled: false
+    # Empty means the release's.
+    namespace: ""
+    # What the sidecar looks for.
+    labels: {grafana_dashboard: "1"}
+    # As in {grafana_folder: TPU}.
+    annotations: {}

@@ -1,0 +1,61 @@
+# The hardware, and whether it is put to use.
+perNode: true
+rules:
+  - alert: ChipUnbound
+    severity: warning
+    summary: A chip has lost its driver or has vanished.
+    description: The device <pci_address> on <node> is unbound or missing.
+    expr: |
+      group by ({{ .node }}, pci_address) (
+        {{ include "withNode" `tpu_device_state{state=~"unbound|missing"} == 1` }}
+      )
+
+  # An agent cannot miss a chip that vanished before it started. A pool's nodes are all of one machine type.
+  - alert: ChipMissing
+    severity: warning
+    summary: A node has fewer chips than others of its pool.
+    description: tpuguard has seen fewer chips on <node> than on other nodes of <node_pool>.
+    expr: |
+      max by ({{ .node }}) (
+        (node:tpu_chips:max{node_pool!=""} > 0)
+        < on ({{ .cluster }}, node_pool) group_left ()
+        max by ({{ .cluster }}, node_pool) (node:tpu_chips:max)
+      )
+
+  - alert: NoChips
+    severity: warning
+    summary: tpuguard finds no TPU on a node.
+    description: <node> has no PCI device that tpuguard knows as a TPU.
+    expr: |
+      group by ({{ .node }}) (
+        {{ include "withNode" `tpuguard_hold{reason="no_chips"} == 1` }}
+      )
+
+  - alert: IciLinkUnhealthy
+    severity: warning
+    summary: A link between chips is unhealthy.
+    description: The link <port> of chip <chip> on <node> is unhealthy.
+    expr: |
+      max by ({{ .node }}, chip, port) (
+        {{ include "withNode" (print `tpu_ici_link_health_score >= ` .alerts.IciLinkUnhealthy.score) }}
+      )
+
+  - alert: ChipThrottled
+    severity: warning
+    summary: A chip is throttled.
+    description: Chip <chip> on <node> is throttled, and may be slowing its whole slice.
+    expr: |
+      max by ({{ .node }}, chip) (
+        {{ include "withNode" (print `tpu_throttle_score >= ` .alerts.ChipThrottled.score) }}
+      )
+
+  - alert: ChipsHeldIdle
+    severity: info
+    summary: A job holds chips and does nothing with them.
+    description: Chips on <node> are held, and none of them is computing.
+    expr: |
+      max by ({{ .node }}) (
+        {{ include "withNode" `tpu_tensorcore_utilization_ratio` }}
+      ) < {{ .alerts.ChipsHeldIdle.ratio }}
+      and on ({{ .node }}) node:tpu_chips_held:max > 0
+      unless on ({{ .node }}) {{ include "withNode" `tpuguard_build_info{backend="fake"}` }}

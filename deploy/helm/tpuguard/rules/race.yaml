@@ -1,0 +1,42 @@
+# The race between metric reads and device resets: its causes and its effects.
+perNode: true
+rules:
+  - alert: VbarAgentCrashed
+    severity: critical
+    summary: vbar_control_agent crashed, so a slice may fail to initialise.
+    description: vbar_control_agent on <node> ended while neither its pod nor its node was being stopped.
+    evenIfUnknown: true
+    expr: |
+      sum by ({{ .node }}) (
+        {{ include "withNode" (printf `increase(tpuguard_vbar_agent_crashes_total[%s]) > 0` .alerts.VbarAgentCrashed.window) }}
+      )
+
+  - alert: VbarAgentMemoryHigh
+    severity: warning
+    summary: vbar_control_agent is near its memory limit.
+    description: vbar_control_agent on <node> is near its memory limit, and is killed if it gets there.
+    expr: |
+      max by ({{ .node }}) (
+        {{ include "withNode" `tpuguard_vbar_agent_memory_anonymous_bytes / (tpuguard_vbar_agent_memory_limit_bytes > 0)` }}
+      ) > {{ .alerts.VbarAgentMemoryHigh.ratio }}
+
+  {{- $window := .alerts.ChecksumError.window }}
+  - alert: ChecksumError
+    severity: warning
+    summary: A metrics read returned corrupt data.
+    description: A read on <node>, by tpuguard or the device plugin, failed its checksum.
+    expr: |
+      round(sum by ({{ .node }}) (
+        {{ include "withNode" (printf `increase(tpuguard_reads_total{outcome="checksum"}[%s]) > 0` $window) }}
+        or
+        {{ include "withNode" (printf `increase(tpuguard_plugin_checksum_errors_total[%s]) > 0` $window) }}
+      )) >= {{ .alerts.ChecksumError.count }}
+
+  - alert: UnguardedCollector
+    severity: warning
+    summary: A program may be reading vBAR without the gateway.
+    description: A collector of the kind <kind> runs on <node>. The agent's log names its process and pod.
+    expr: |
+      max by ({{ .node }}, kind) (
+        {{ include "withNode" `tpu_foreign_collectors > 0` }}
+      )

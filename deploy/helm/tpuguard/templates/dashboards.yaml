@@ -1,0 +1,18 @@
+{{- with .Values.monitoring.dashboards -}}
+{{- if .enabled -}}
+{{- $metadata := include "tpuguard.metadata" $ | fromYaml -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "tpuguard.clusterName" $ | replace ":" "." | printf "%s.dashboards" | quote }}
+  namespace: {{ .namespace | default $.Release.Namespace | quote }}
+  labels:
+    {{- merge $metadata.labels (.labels | default dict) | toYaml | nindent 4 }}
+  {{- with .annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+data:
+  {{- ($.Files.Glob "dashboards/*.json").AsConfig | nindent 2 }}
+{{- end }}
+{{- end }}

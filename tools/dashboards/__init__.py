@@ -1,0 +1,1 @@
+"""The Grafana dashboards, built with the Foundation SDK. `make manifests` writes them."""

@@ -1,0 +1,124 @@
+"""Every node at once. It reads only what the rules write, and no panel's size grows with the fleet."""
+
+from grafana_foundation_sdk.builders import table
+from grafana_foundation_sdk.models import dashboard as model
+
+from .board import CLUSTER, CLUSTER_LABELS, IN_CLUSTER, Rows, board, filter_variable
+from .panels import graph, listing, number
+
+_CHOSEN = f'{IN_CLUSTER}, node_pool=~"$node_pool"'
+_FIRING = f'service="tpuguard", alertstate="firing", node!="", {_CHOSEN}'
+_WORKLOAD = f"{CLUSTER}, workload_namespace, workload"
+
+
+def _chosen(name: str) -> str:
+    return f"{name}{{{_CHOSEN}}}"
+
+
+_CHIPS = f"sum({_chosen('node_pool:tpu_chips:sum')})"
+_HELD = f"sum({_chosen('node_pool:tpu_chips_held:sum')})"
+
+
+def _linked(panel: table.Panel) -> table.Panel:
+    url = (
+        "/d/tpuguard-node?var-node=${__value.raw:percentencode}&${datasource:queryparam}"
+        "&${project_id:queryparam}&${location:queryparam}&${cluster:queryparam}&${__url_time_range}"
+    )
+    link = model.DynamicConfigValue(id_val="links", value=[{"title": "Open this node", "url": url}])
+    return panel.override_by_name("Node", [link])
+
+
+def _now() -> Rows:
+    alerts = f"{CLUSTER}, node, node_pool, workload_jobset, alertname, severity"
+    return {
+        "Now": [
+            number("Nodes", "Nodes whose agent is scraped.", f"sum({_chosen('node_pool:tpu_nodes:count')})"),
+            number("Chips", "Chips that those agents have seen.", _CHIPS),
+            number("Chips in use", "Chips that a job holds, whether or not it computes on them.", _HELD),
+            number(
+                "Nodes with alerts",
+                "Nodes with a firing alert. Empty if the rules are not loaded.",
+                f"count(group by ({CLUSTER}, node) (ALERTS{{{_FIRING}}}))"
+                f" or 0 * sum({_chosen('node_pool:tpu_nodes:count')})",
+            ),
+            _linked(
+                listing(
+                    "Nodes that need attention",
+                    "Up to 100 firing alerts, crashes first. The runbook has a section for each.",
+                    f"sort_desc(topk(100, max by ({alerts}) ("
+                    f'2 * ALERTS{{severity="critical", {_FIRING}}} or ALERTS{{{_FIRING}}})))',
+                    {"node": "Node", "alertname": "Alert", "severity": "Severity", "node_pool": "Pool"}
+                    | {"workload_jobset": "JobSet", **CLUSTER_LABELS},
+                    width=24,
+                ).no_value("-")
+            ),
+        ]
+    }
+
+
+def _use() -> Rows:
+    hosts = f"sum by ({_WORKLOAD}) ({_chosen('workload:tpu_nodes:count')})"
+    busy = f"sum by ({_WORKLOAD}) ({_chosen('workload:tpu_tensorcore_utilization_ratio:sum')})"
+    pools = _chosen("node_pool:tpu_tensorcore_utilization_ratio:avg")
+    slowest = _chosen("node:tpu_tensorcore_utilization_vs_jobset:bottom3")
+    return {
+        "Use": [
+            graph(
+                "Chips in use over time",
+                "Chips that jobs hold, against all that are seen.",
+                {"in use": _HELD, "all": _CHIPS},
+                "none",
+            ),
+            graph(
+                "TensorCore utilisation by pool",
+                "The mean over a pool's nodes that have a value, for the 20 largest pools at each "
+                "moment. An idle node counts as zero.",
+                {"{{cluster}} {{node_pool}}": f"{pools} and topk(20, {_chosen('node_pool:tpu_chips:sum')})"},
+                "percentunit",
+            ),
+            graph(
+                "TensorCore utilisation by workload",
+                "The mean over the hosts of a JobSet, or of a pod outside one, for the 20 largest "
+                "at each moment. Nodes that several pods share are left out.",
+                {"{{cluster}} {{workload_namespace}}/{{workload}}": f"{busy} / topk(20, {hosts})"},
+                "percentunit",
+            ),
+            _linked(
+                listing(
+                    "Slowest hosts of each JobSet",
+                    "Each JobSet's three hosts with the least TensorCore utilisation over 5 minutes, as a "
+                    "share of its median host's. The lowest 60 are shown. Near 100% is healthy.",
+                    f"sort(bottomk(60, min by ({CLUSTER}, node, workload_namespace, workload_jobset) "
+                    f"({slowest})))",
+                    {"workload_jobset": "JobSet", "node": "Node", "Value": "Of the median"}
+                    | {"workload_namespace": "Namespace", **CLUSTER_LABELS},
+                    "percentunit",
+                )
+            ),
+        ]
+    }
+
+
+def _reads() -> Rows:
+    return {
+        "Why values are missing": [
+            graph(
+                "Nodes holding, by reason",
+                "Nodes that are not being read. A node can have several reasons, and idle is normal.",
+                {"{{reason}}": f"sum by (reason) ({_chosen('node_pool:tpuguard_hold:count')})"},
+                "none",
+            ).no_value("No node is holding"),
+            graph(
+                "Reads, by outcome",
+                "Reads a second across the fleet. Only ok yields values.",
+                {"{{outcome}}": f"sum by (outcome) ({_chosen('node_pool:tpuguard_reads:rate5m')})"},
+                "rps",
+            ).no_value("No node is being read"),
+        ]
+    }
+
+
+def build() -> model.Dashboard:
+    pool = filter_variable("node_pool", "Pool", f"node_pool:tpu_nodes:count{{{IN_CLUSTER}}}")
+    description = "Chips, workloads and alerts across every TPU node. It needs tpuguard's rules."
+    return board("Fleet", description, pool, {**_now(), **_use(), **_reads()})
