@@ -24,6 +24,7 @@ EVERYTHING = (
     "networkPolicy.enabled=true",
     "monitoring.annotations=true",
     *(f"monitoring.{kind}.enabled=true" for kind in ("podMonitoring", "podMonitor", "serviceMonitor")),
+    *(f"monitoring.{kind}.enabled=true" for kind in ("prometheusRule", "clusterRules", "dashboards")),
 )
 READS = {(None, resource, verb) for resource in ("pods", "nodes") for verb in ("list", "watch")}
 EVENTS = {("default", "events", "create"), ("default", "events", "patch")}
@@ -72,6 +73,7 @@ def test_a_switch_reaches_the_agent_only_when_set(default, full, minimal, offlin
         "OBSERVE_ONLY": "true",
         "ALLOW_IDLE_READS": "true",
         "ALLOW_FAST_POLLING": "true",
+        "GATEWAY_ADDRESS": "unix:///run/tpuguard/gateway.sock",
         "NODE_CONDITION": "true",
         "POD_LABEL": "team kueue.x-k8s.io/queue-name",
         "TLS_CERT_FILE": "/etc/tpuguard/tls/tls.crt",
@@ -114,13 +116,13 @@ def test_the_minimal_profile_has_no_capability_and_sees_no_process_or_cgroup(min
     assert {"name": "empty", "mountPath": "/host/sys/fs", "readOnly": True} in minimal.agent["volumeMounts"]
 
 
-def test_no_profile_is_privileged_or_mounts_anything_writable(full, minimal):
-    for chart in (full, minimal):
+def test_no_profile_is_privileged_or_can_write_outside_the_gateways_folder(full, minimal):
+    for chart, writable in ((full, ["gateway"]), (minimal, [])):
         context = chart.agent["securityContext"]
         assert context["readOnlyRootFilesystem"]
         assert context["allowPrivilegeEscalation"] is False
         assert not {"privileged", "hostPID", "hostNetwork", "hostIPC"} & {*context, *chart.pod}
-        assert all(mount["readOnly"] for mount in chart.agent["volumeMounts"])
+        assert [m["name"] for m in chart.agent["volumeMounts"] if not m.get("readOnly")] == writable
 
 
 def test_an_empty_host_path_is_left_out():

@@ -1,0 +1,54 @@
+import json
+import time
+
+from tests.e2e.kubectl import get, until
+from tests.e2e.release import NAMESPACE, install
+from tests.support.monitoring import DASHBOARDS, groups_in, queries, write_rules
+
+LASTING = ("UnguardedCollector", "MetricsHeld", "AgentBlind", "ChipUnbound", "NoChips", "AgentMissing")
+
+
+def test_faults_fire_their_alerts_and_every_dashboard_query_has_data(node, start_prometheus, tmp_path):
+    node.start_job()
+    agent = install("monitoring.dashboards.enabled=true")
+    agent.after_more_reads()
+    settings = ("rules.interval=1s", *(f"alerts.{name}.for=5s" for name in LASTING))
+    rules = write_rules(tmp_path / "rules.yaml", *settings)
+    prometheus = start_prometheus(rules)
+
+    def firing(name):
+        alerts = prometheus.ask("alerts")["alerts"]
+        return [each for each in alerts if (each["labels"]["alertname"], each["state"]) == (name, "firing")]
+
+    until(lambda: prometheus.query("count_over_time(node_pool:tpu_chips_held:sum[1m]) > 7"))
+    assert prometheus.ask("alerts")["alerts"] == []
+    assert prometheus.query("node_pool:tpu_chips_held:sum") == [
+        ({"__name__": "node_pool:tpu_chips_held:sum", "node_pool": "pool-a"}, 4)
+    ]
+
+    node.inject("checksum")
+    until(lambda: firing("ChecksumError") and firing("MetricsHeld"))
+    node.inject("")
+    until(lambda: not firing("MetricsHeld"))
+
+    node.plugin.kill("vbar_control_ag")
+    (page,) = until(lambda: firing("VbarAgentCrashed"))
+    where = {"node": node.name, "node_pool": "pool-a", "workload_jobset": "llama", "severity": "critical"}
+    assert where.items() <= page["labels"].items()
+    assert node.name in page["annotations"]["description"]
+    agent.after_more_reads()
+    until(lambda: prometheus.query("node:tpu_tensorcore_utilization_vs_jobset:bottom3"))
+
+    (config,) = get("configmaps", f"--namespace={NAMESPACE}", "--selector=grafana_dashboard=1")["items"]
+    assert [json.loads(text) for text in config["data"].values()] == list(DASHBOARDS.values())
+
+    def has_data(expression):
+        now = time.time()
+        return prometheus.ask("query_range", query=expression, start=now - 120, end=now, step=1)["result"]
+
+    found = [query for dashboard in DASHBOARDS.values() for query in queries(dashboard, node.name)]
+    assert [title for title, expression in found if not has_data(expression)] == []
+
+    loaded = prometheus.ask("rules")["groups"]
+    assert {group["name"] for group in loaded} == {group["name"] for group in groups_in(rules)}
+    assert {rule["health"] for group in loaded for rule in group["rules"]} == {"ok"}

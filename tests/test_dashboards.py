@@ -1,0 +1,93 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.cog.plugins import register_default_plugins
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from tests.support.chart import ROOT, render
+from tests.support.monitoring import (
+    DASHBOARDS,
+    RULES,
+    expect,
+    metrics_in,
+    panels,
+    promtool_test,
+    queries,
+    rules_in,
+)
+from tests.support.scraped import SCRAPERS, Agent, address, stored
+from tpuguard.outputs.metrics import METRICS
+
+EXPORTED = {metric.name for metric in METRICS}
+RECORDED = set(rules_in(RULES, "record")) | {"ALERTS"}
+FLEET, NODE = DASHBOARDS["tpuguard-fleet"], DASHBOARDS["tpuguard-node"]
+each_dashboard = pytest.mark.parametrize("dashboard", DASHBOARDS.values(), ids=list(DASHBOARDS))
+
+
+def named_by(dashboard):
+    return {name for _, expression in queries(dashboard, "n1") for name in metrics_in(expression)}
+
+
+def test_the_files_and_the_config_map_are_current(tmp_path):
+    subprocess.run([sys.executable, "-m", "tools.dashboards", tmp_path], cwd=ROOT, check=True)
+    fresh = {path.name: json.loads(path.read_text()) for path in tmp_path.iterdir()}
+    assert fresh == {f"{name}.json": each for name, each in DASHBOARDS.items()}, "run `make manifests`"
+    config = render("monitoring.dashboards.enabled=true", "monitoring.dashboards.namespace=grafana")
+    metadata, data = (config.one("ConfigMap")[key] for key in ("metadata", "data"))
+    assert {name: json.loads(text) for name, text in data.items()} == fresh, "run `make manifests`"
+    assert (metadata["namespace"], metadata["labels"]["grafana_dashboard"]) == ("grafana", "1")
+
+
+@each_dashboard
+def test_the_sdks_model_reads_the_json_and_loses_nothing(dashboard):
+    register_default_plugins()
+    assert json.loads(json.dumps(Dashboard.from_json(dashboard), cls=JSONEncoder)) == dashboard
+
+
+@each_dashboard
+def test_each_panel_has_a_description_the_chosen_data_source_and_its_own_place(dashboard):
+    cells = []
+    for panel in panels(dashboard):
+        assert panel["description"]
+        assert {each["datasource"]["uid"] for each in (panel, *panel["targets"])} == {"${datasource}"}
+        x, y, w, h = (panel["gridPos"][key] for key in "xywh")
+        assert x + w <= 24
+        cells += [(column, row) for column in range(x, x + w) for row in range(y, y + h)]
+    assert len(cells) == len(set(cells))
+    assert len({panel["id"] for panel in dashboard["panels"]}) == len(dashboard["panels"])
+
+
+@each_dashboard
+def test_a_panels_unit_follows_its_metric(dashboard):
+    units = {"_ratio": "percentunit", "_bytes": "bytes", "_age_seconds": "s"}
+    for panel in panels(dashboard):
+        names = " ".join(name for target in panel["targets"] for name in metrics_in(target["expr"]))
+        assert {unit for part, unit in units.items() if part in names} <= {
+            panel["fieldConfig"]["defaults"]["unit"]
+        }, panel["title"]
+
+
+def test_panels_name_only_metrics_that_exist_and_the_fleet_only_recorded_ones():
+    assert named_by(NODE) - EXPORTED - RECORDED == set()
+    assert named_by(FLEET) - RECORDED == set()
+    assert "tpuguard_hold" in named_by(NODE)
+
+
+@pytest.mark.parametrize("scraper", SCRAPERS)
+def test_every_query_returns_data_whatever_the_scraper_calls_the_node(scraper, tmp_path):
+    agent = Agent("n1", pod="pod-1").owns_chips().set("tpuguard_vbar_agent_crashes_total", 1, 2)
+    agent.set("tpuguard_reads_total", 9, 2, outcome="ok")
+    node = {"plain": address("pod-1"), "managed-by-pod": "pod-1"}.get(scraper, "n1")
+    found = [text for dashboard in DASHBOARDS.values() for _, text in queries(dashboard, node)]
+    checks = [expect(f"group({text})", 4, ({}, 1)) for text in found]
+    promtool_test(tmp_path, RULES, stored(scraper, EXPORTED, [agent, Agent("n2").idle()]), checks)
+
+
+def test_the_node_view_shows_one_node_of_one_cluster_once(tmp_path):
+    agents = [Agent("n1", pod="old", end=2), Agent("n1", start=2), Agent("n10").set("tpu_chips", 8)]
+    agents += [Agent("n1", cluster="west").set("tpu_chips", 16)]
+    chips = dict(queries(NODE, "n1", cluster="east"))["Chips"]
+    promtool_test(tmp_path, RULES, stored("managed", EXPORTED, agents), [expect(f"sum({chips})", 3, ({}, 4))])

@@ -1,0 +1,283 @@
+"""The rules, run by promtool. Each case has a node pool of its own name, which its alerts must carry."""
+
+import re
+
+import pytest
+import yaml
+
+from tests.support.chart import ROOT, refusal, render
+from tests.support.monitoring import (
+    RULES,
+    expect,
+    groups_in,
+    metrics_in,
+    promtool_test,
+    rules_in,
+    write_rules,
+)
+from tests.support.scraped import MINUTES, SCRAPERS, Agent, KubeNode, stored
+from tpuguard.alerts.catalogue import CATALOGUE
+from tpuguard.outputs.metrics import METRICS
+
+CRASHES = "tpuguard_vbar_agent_crashes_total"
+TENSORCORE = "tpu_tensorcore_utilization_ratio"
+FROM_ELSEWHERE = {"up", "kube_node_status_allocatable", "kube_node_status_condition"}
+LINK = {"chip": "1", "port": "tray1.chip1.ici2.int"}
+
+
+@pytest.fixture(scope="module")
+def rules(tmp_path_factory):
+    """The defaults, with the one alert that is off turned on."""
+    path = tmp_path_factory.mktemp("rules") / "rules.yaml"
+    return write_rules(path, "alerts.ChipsHeldIdle.enabled=true", "alerts.ChipsHeldIdle.for=25m")
+
+
+def used_by(rules):
+    return {
+        name for group in groups_in(rules) for rule in group["rules"] for name in metrics_in(rule["expr"])
+    }
+
+
+def ever_fired(*labels):
+    return f'group by ({", ".join(labels)}) (max_over_time(ALERTS{{alertstate="firing"}}[{MINUTES + 1}m]))'
+
+
+def faults():
+    """Pool -> the one alert that fires there, and its agents."""
+    cases = [
+        ("VbarAgentCrashed", Agent("crash").set(CRASHES, 1, 10)),
+        (
+            "VbarAgentCrashed",
+            Agent("crash-observed").build(mode="observe-only").no_values().set(CRASHES, 1, 9),
+        ),
+        ("VbarAgentMemoryHigh", Agent("memory").set("tpuguard_vbar_agent_memory_anonymous_bytes", 1.5e8, 9)),
+        ("ChecksumError", Agent("checksum").set("tpuguard_reads_total", 1, 10, outcome="checksum")),
+        ("ChecksumError", Agent("plugin-checksum").set("tpuguard_plugin_checksum_errors_total", 1, 10)),
+        ("UnguardedCollector", Agent("collector").set("tpu_foreign_collectors", 1, 10, kind="wandb")),
+        ("MetricsHeld", Agent("backoff").hold("backoff", 10)),
+        ("MetricsHeld", Agent("plugin-down").build("device-plugin").no_values(10)),
+        ("AgentBlind", Agent("blind").hold("blind", 10).devices("unknown", 10)),
+        ("AgentMissing", Agent("silent").stops_answering(10)),
+        ("JobUsesGateway", Agent("gate").set("tpuguard_gateway_requests_total", 3, 10, outcome="job_method")),
+        ("ChipUnbound", Agent("unbound").hold("unbound", 10).devices("unbound", 10, count=1)),
+        ("ChipUnbound", Agent("vanished").build("device-plugin").devices("missing", 10, count=1)),
+        ("ChipMissing", Agent("short").set("tpu_chips", 3), Agent("whole", pool="short")),
+        ("NoChips", Agent("empty").hold("no_chips").set("tpu_device_state", None).set("tpu_chips", 0)),
+        ("IciLinkUnhealthy", Agent("link").set("tpu_ici_link_health_score", 7, 10, **LINK)),
+        ("ChipThrottled", Agent("throttled").set("tpu_throttle_score", 3, 10, chip="2")),
+        ("ChipsHeldIdle", Agent("forgotten").set(TENSORCORE, 0)),
+    ]
+    return {agents[0].node: (alert, agents) for alert, *agents in cases}
+
+
+def normal_cases():
+    # Its counters are not zero, and it is last scraped in a passing state.
+    old = Agent("upgrade", pod="old", end=11).set(CRASHES, 2).set("tpuguard_plugin_checksum_errors_total", 5)
+    old.hold("blind", 10).devices("unbound", 10, count=1)
+    new = Agent("upgrade", pod="new", start=11).hold("settling", 11, 13)
+    new.set("tpu_node_info", None, 11, 12).add("tpu_node_info", 1, 11, 12, generation="v6e")
+    restart = Agent("job-restart").hold("holder_exiting", 8, 9).devices("exiting", 8, 9).idle(9, 11)
+    restart.hold("settling", 11, 14).set("tpu_workload_info", None, 9).job("gemma", 11)
+    preempted = Agent("preempted", end=18).hold("maintenance", 8).stops_answering(10)
+    return [
+        Agent("busy"),
+        Agent("idle").idle(),
+        restart,
+        preempted,
+        old,
+        new,
+        Agent("compile").set(TENSORCORE, 0, 2, 24),
+        Agent("agent-restart").set(CRASHES, 1, 0, 10).hold("settling", 10, 12),
+        Agent("plugin-rollout").set("tpuguard_vbar_agent_restarts_total", 1, 10).hold("settling", 10, 12),
+        Agent("page-cache").set("tpuguard_vbar_agent_memory_working_set_bytes", 1.55e8),
+        Agent("observe-only").build(mode="observe-only").no_values(),
+        Agent("paused").hold("paused"),
+        Agent("maintenance").hold("maintenance"),
+        Agent("fake").build("fake").set(TENSORCORE, 0),
+        Agent("fake-no-tpu").build("fake").set("tpu_device_state", None).set("tpu_chips", 0),
+        Agent("device-plugin").build("device-plugin").no_values().set(TENSORCORE, 0.5),
+        Agent("two-jobs").job("gemma"),
+    ]
+
+
+@pytest.mark.parametrize("scraper", SCRAPERS)
+def test_each_fault_fires_its_alert_and_no_normal_case_fires_any(scraper, rules, tmp_path):
+    cases = faults()
+    agents = [agent for _, agents in cases.values() for agent in agents] + normal_cases()
+    fired = [
+        ({"node_pool": pool, "alertname": alert, "workload_jobset": "llama"}, 1)
+        for pool, (alert, _) in cases.items()
+    ]
+    check = expect(ever_fired("node_pool", "alertname", "workload_jobset"), MINUTES, *fired)
+    promtool_test(tmp_path, rules, stored(scraper, used_by(rules), agents), [check])
+
+
+def test_every_alert_has_a_fault_above(rules):
+    assert {alert for alert, _ in faults().values()} == set(rules_in(rules, "alert"))
+
+
+def test_a_crash_pages_once_under_the_job_that_it_ended_and_in_its_own_cluster(tmp_path):
+    crashed = Agent("n1", end=16).set(CRASHES, 1, 10).idle(10, 12).set("tpu_workload_info", None, 10)
+    agents = [crashed.job("gemma", 12), Agent("n1", pod="new", start=16), Agent("n1", cluster="west")]
+    labels = {"project_id": "p", "location": "us-east5", "cluster": "east", "node": "n1", "node_pool": "n1"}
+    labels |= {"workload_jobset": "llama", "severity": "critical", "service": "tpuguard"}
+    notes = {
+        "summary": "vbar_control_agent crashed, so a slice may fail to initialise.",
+        "description": "vbar_control_agent on n1 ended while neither its pod nor its node was being stopped.",
+        "runbook_url": "docs/runbook.md#vbaragentcrashed",
+    }
+    page = [{"exp_labels": labels, "exp_annotations": notes}]
+    alerts = [
+        {"alertname": "VbarAgentCrashed", "eval_time": f"{minute}m", "exp_alerts": expected}
+        for minute, expected in {9: [], 10: page, 13: page, 20: page, 26: []}.items()
+    ]
+    promtool_test(tmp_path, RULES, stored("managed", used_by(RULES), agents), alerts=alerts)
+
+
+def test_a_crash_pages_with_no_other_series(tmp_path):
+    series = stored("plain", {CRASHES}, [Agent("n1").set(CRASHES, 1, 2)])
+    promtool_test(tmp_path, RULES, series, [expect(ever_fired("severity"), 3, ({"severity": "critical"}, 1))])
+
+
+def test_a_scraper_may_start_adding_the_node_label(tmp_path):
+    before = stored("managed", used_by(RULES), [Agent("n1", end=3)])
+    after = stored("managed", used_by(RULES), [Agent("n1", start=3)])
+    series = before + [(name.replace("{", '{node="n1",', 1), values) for name, values in after]
+    promtool_test(tmp_path, RULES, series, [expect("sum(node_pool:tpu_chips:sum)", 4, ({}, 4))])
+
+
+@pytest.mark.parametrize(("scraper", "named"), [("operator", True), ("managed", True), ("plain", False)])
+def test_a_tpu_node_with_no_agent_is_found_where_agents_bear_node_names(scraper, named, tmp_path):
+    sources = [
+        *(KubeNode(name) for name in ("covered", "bare")),
+        Agent("covered"),
+        KubeNode("booting", start=5),
+        Agent("booting", start=10),
+        KubeNode("preempted", ready_until=6),
+        Agent("preempted").stops_answering(5) if named else Agent("preempted", end=5),
+        *([Agent("bare", cluster="west")] if scraper == "managed" else []),
+    ]
+    fired = [({"alertname": "AgentMissing", "node": "bare"}, 1)] if named else []
+    check = expect(ever_fired("alertname", "node"), MINUTES, *fired)
+    promtool_test(tmp_path, RULES, stored(scraper, used_by(RULES), sources), [check])
+
+
+def test_of_two_agents_on_a_node_one_must_read(tmp_path):
+    agents = [Agent(name, pod=f"second-{name}").hold("duplicate_agent") for name in ("good", "bad")]
+    agents += [Agent("good"), Agent("bad").hold("backoff")]
+    check = expect(ever_fired("alertname", "node"), 16, ({"alertname": "MetricsHeld", "node": "bad"}, 1))
+    promtool_test(tmp_path, RULES, stored("operator", used_by(RULES), agents), [check])
+
+
+def test_the_documented_route_makes_one_notification_of_a_fault_across_a_slice(tmp_path):
+    text = re.search(r"```yaml\n(route:.*?)```", (ROOT / "docs/monitoring.md").read_text(), re.S)[1]
+    (route,) = yaml.safe_load(text)["route"]["routes"]
+    keys = {", ".join(each["group_by"]) for each in (route, *route["routes"]) if "group_by" in each}
+    agents = [Agent(f"host-{number}", pool="slice").set(CRASHES, 1, 2) for number in range(64)]
+    series = stored("operator", {CRASHES, "tpu_node_info", "tpu_workload_info"}, agents)
+    checks = [expect(f"max(count by ({key}) (ALERTS))", 3, ({}, 64)) for key in keys]
+    assert len(checks) == 2
+    promtool_test(tmp_path, RULES, series, checks)
+
+
+@pytest.mark.parametrize("scraper", ["operator", "managed"])
+def test_fleet_figures_count_each_node_once_during_an_upgrade(scraper, tmp_path):
+    def host(name, busy, **details):
+        return Agent(name, pool="a", **details).set(TENSORCORE, busy).owns_chips()
+
+    agents = [host("h1", 0.5, pod="old", end=3), host("h1", 0.5, start=3), host("h2", 0.5), host("h3", 0.125)]
+    agents += [host("h4", 0.875), Agent("idle", pool="a").idle()]
+    # Two chips of two devices each, one of them held.
+    agents += [Agent("shared", pool="b").set("tpu_chips", 2).devices("idle", count=2).set(TENSORCORE, 0.25)]
+
+    def by(label, name, **values):
+        return expect(f"sum by ({label}) ({name})", 4, *(({label: k}, v) for k, v in values.items()))
+
+    checks = [
+        by("node_pool", "node_pool:tpu_nodes:count", a=5, b=1),
+        by("node_pool", "node_pool:tpu_chips:sum", a=20, b=2),
+        by("node_pool", "node_pool:tpu_chips_held:sum", a=16, b=1),
+        by("node_pool", "node_pool:tpu_tensorcore_utilization_ratio:avg", a=0.4, b=0.25),
+        by("workload", "workload:tpu_tensorcore_utilization_ratio:sum", llama=2),
+        by("workload", "workload:tpu_nodes:count", llama=4),
+        by("node", "node:tpu_tensorcore_utilization_vs_jobset:bottom3", h1=1, h2=1, h3=0.25),
+        by("reason", "node_pool:tpuguard_hold:count", idle=1),
+    ]
+    promtool_test(tmp_path, RULES, stored(scraper, used_by(RULES), agents), checks)
+
+
+def test_thresholds_are_chart_values(tmp_path):
+    settings = ("VbarAgentMemoryHigh.ratio=0.25", "ChipThrottled.score=4", "ChecksumError.count=3")
+    settings += ("AgentBlind.for=1m", "UnguardedCollector.enabled=false")
+    rules = write_rules(tmp_path / "rules.yaml", *(f"alerts.{each}" for each in settings))
+    agent = Agent("n1").set("tpu_throttle_score", 3).set("tpu_foreign_collectors", 1)
+    agent.set("tpuguard_plugin_checksum_errors_total", 1, 9).set("tpuguard_hold", 1, 5, 7, reason="blind")
+    fired = [({"alertname": name}, 1) for name in ("VbarAgentMemoryHigh", "AgentBlind")]
+    check = expect(ever_fired("alertname"), 17, *fired)
+    promtool_test(tmp_path, rules, stored("operator", used_by(rules), [agent]), [check])
+
+
+def test_rules_name_only_metrics_that_exist(rules):
+    ours = {metric.name for metric in METRICS} | set(rules_in(rules, "record")) | {"ALERTS"}
+    assert used_by(rules) - ours == FROM_ELSEWHERE
+    assert all(f"`{name}" in (ROOT / "docs/monitoring.md").read_text() for name in FROM_ELSEWHERE)
+
+
+def test_only_a_crash_pages_and_held_but_idle_is_off(rules):
+    alerts = rules_in(rules, "alert")
+    assert [name for name in alerts if alerts[name]["labels"]["severity"] == "critical"] == [
+        "VbarAgentCrashed"
+    ]
+    assert set(alerts) - set(rules_in(RULES, "alert")) == {"ChipsHeldIdle"}
+
+
+def test_every_alert_of_the_rules_and_of_the_log_has_a_runbook_section(rules):
+    sections = re.findall(r"^### (\w+)$", (ROOT / "docs/runbook.md").read_text(), re.M)
+    alerts = rules_in(rules, "alert")
+    assert set(sections) == set(alerts) | {alert.name for alert in CATALOGUE}
+    for name, rule in alerts.items():
+        assert rule["annotations"]["runbook_url"] == f"docs/runbook.md#{name.lower()}"
+        assert rule["annotations"]["summary"]
+
+
+def test_the_plain_file_and_both_resources_hold_the_same_rules():
+    chart = render("monitoring.prometheusRule.enabled=true", "monitoring.clusterRules.enabled=true")
+    managed = chart.one("ClusterRules")
+    groups = groups_in(RULES)
+    assert chart.one("PrometheusRule")["spec"] == managed["spec"] == {"groups": groups}, (
+        "run `make manifests`"
+    )
+    assert "namespace" not in managed["metadata"]
+    assert re.fullmatch(r"[a-z0-9.-]+", managed["metadata"]["name"])
+    # All that ClusterRules has. The Operator has these and more.
+    for group in groups:
+        assert set(group) == {"name", "interval", "rules"}
+        for rule in group["rules"]:
+            assert set(rule) <= {"record", "alert", "expr", "for", "labels", "annotations"}
+
+
+def test_a_group_with_no_alert_left_is_dropped_and_the_runbook_url_stays_text():
+    race = next(group for group in groups_in(RULES) if group["name"] == "tpuguard-race")
+    url = "wiki/a\"b\\$1<node>?x=*&y='"
+    values = {"clusterRules": {"enabled": True}, "rules": {"runbookUrl": url}}
+    values["alerts"] = {rule["alert"]: {"enabled": False} for rule in race["rules"]}
+    groups = render(values={"monitoring": values}).one("ClusterRules")["spec"]["groups"]
+    assert race["name"] not in [group["name"] for group in groups]
+    assert groups[0]["rules"][0]["annotations"]["runbook_url"].partition("#")[0] == url
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "alerts.ChipThrotled.score=1",
+        "alerts.ChipThrottled.score=0",
+        "alerts.VbarAgentMemoryHigh.ratio=90",
+        "alerts.VbarAgentMemoryHigh.ratio=0.9 or up",
+        "alerts.VbarAgentCrashed.window=15",
+        "alerts.VbarAgentCrashed.for=5m",
+        "rules.interval=5m",
+        "rules.runbookUrl=a{{.Value}}",
+    ],
+)
+def test_a_value_that_would_break_a_rule_is_refused(setting):
+    assert setting.partition("=")[0].split(".")[1] in refusal(f"monitoring.{setting}")
