@@ -8,7 +8,7 @@ PROTOC := .tools/protoc
 PROTOS := $(wildcard agent/tpuguard/wire/*.proto)
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test test-install e2e lint format libtpu proto docs manifests wheelhouse lock
+.PHONY: demo test test-install e2e bench lint format libtpu proto docs manifests wheelhouse lock
 
 demo: $(VENV)/.agent
 	$(BIN)/tpuguard demo
@@ -23,6 +23,10 @@ test-install:
 CLUSTER ?= local
 e2e: $(VENV)/.dev
 	tools/e2e.sh $(CLUSTER) $(ARGS)
+
+# Slow, and needs root on Debian 12. ARGS names some of them, as in ARGS="race diagnose".
+bench: libtpu
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -57,7 +61,7 @@ wheelhouse: $(VENV)/.agent
 lock: $(VENV)/.dev
 	$(COMPILE) pyproject.toml -o requirements/agent.txt
 	$(COMPILE) requirements/build.in -o requirements/build.txt
-	$(COMPILE) pyproject.toml requirements/dev.in -c requirements/agent.txt -o requirements/dev.txt
+	$(COMPILE) pyproject.toml --extra cloud requirements/dev.in -c requirements/agent.txt -o requirements/dev.txt
 
 $(VENV)/.agent: pyproject.toml requirements/agent.txt
 	$(PYTHON) -m venv $(VENV)

@@ -59,6 +59,8 @@ With `--runtime-histograms`, where the job reports them. `size` is the runtime's
 
 ## Alerts in the log
 
+The [runbook](runbook.md) has a section for each.
+
 {table(("`alert`", "Severity", "What to do"), ((code(a.name), a.severity, a.action) for a in CATALOGUE))}
 """
 

@@ -7,6 +7,7 @@ import pytest
 from tests.e2e.kubectl import get, kubectl, until
 from tests.e2e.release import NAMESPACE, REPOSITORY, TAG, AgentPod, helm, install, uninstall
 from tests.e2e.tpu_node import ROOT
+from tests.support.certificate import make_certificate
 from tests.support.chart import ROOT as CHECKOUT
 from tests.support.chart import render
 from tests.support.rig import BUSY
@@ -96,3 +97,16 @@ def test_the_api_server_accepts_every_object_strictly(profile):
     text = json.dumps({"apiVersion": "v1", "kind": "List", "items": built_in})
     answer = kubectl("create", "--dry-run=server", "--validate=strict", "--filename=-", stdin=text)
     assert answer.count("created") == len(built_in) > 8
+
+
+def test_status_and_doctor_work_in_the_pod_with_no_flags(node, tmp_path):
+    certificate, key = make_certificate(tmp_path)
+    kubectl("create", "namespace", NAMESPACE, check=False)
+    kubectl("create", "secret", "tls", "serving", f"-n={NAMESPACE}", f"--cert={certificate}", f"--key={key}")
+    node.start_job()
+    agent = install("tls.enabled=true", "tls.secretName=serving")
+    assert "default/train-0" in until(lambda: "79.2%" in (text := agent.shell("tpuguard status")) and text)
+    checks = json.loads(agent.shell("tpuguard doctor --output json"))["checks"]
+    assert [check["result"] for check in checks] == ["ok"] * 7
+    assert '"role":"job"' in agent.shell("tpuguard doctor --record 1s")
+    assert get("pod", *agent.where)["status"]["containerStatuses"][0]["restartCount"] == 0

@@ -1,0 +1,180 @@
+"""Live queries, against a local server that is Cloud Logging, the token service and the only proxy."""
+
+import http.server
+import json
+import re
+import shlex
+import subprocess
+import threading
+
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from tests.support.logs import AT, CHECKSUM, KILL, NODE_LABEL, QUIET, counts, diagnose, record, report
+from tests.support.process import tpuguard
+from tests.test_cli import assert_refused
+
+CONTEXT = ["--project=p", "--cluster=c", "--at", AT]
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        cloud, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
+        cloud.paths.add(self.path)
+        if self.path == "/token":
+            cloud.tokens += 1
+            answer = (
+                {"error": "invalid_grant"} if cloud.revoked else {"access_token": "t", "expires_in": 3600}
+            )
+            self.answer(400 if cloud.revoked else 200, answer)
+        elif status := next(cloud.failures, None):
+            self.answer(status, {"error": {"message": "no"}})
+        else:
+            self.page(json.loads(body))
+
+    def do_CONNECT(self):
+        self.server.paths.add(self.path)
+        self.answer(403, {})
+
+    do_GET = do_CONNECT
+
+    def page(self, request):
+        """One entry a page, with an empty page before each."""
+        self.server.filters.append(query := request["filter"])
+        found = [entry for log, entry in self.server.entries if matches(query, log, entry)]
+        step = int(request.get("pageToken", 0))
+        more = {"nextPageToken": str(step + 1)} if step + 1 < 2 * len(found) else {}
+        self.answer(200, ({"entries": [found[step // 2]]} if step % 2 else {}) | more)
+
+    def answer(self, status, body):
+        self.send_response(status)
+        self.send_header("Retry-After", "0")
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def matches(query, log, entry):
+    """As the real service does, `:` takes a literal substring."""
+    node, text = entry["labels"][NODE_LABEL], entry.get("textPayload") or entry["jsonPayload"]["message"]
+    phrases = re.search(r"textPayload:(.*?) OR jsonPayload", query)
+    if phrases and not any(phrase in text for phrase in re.findall(r'"(.*?)"', phrases[1])):
+        return False
+    if "jobset-name" in query:
+        return log == "jobset" and f'"{node}"' not in query
+    if "instance_id" in query:
+        return log == "serial" and f'"{entry["resource"]["labels"]["instance_id"]}"' in query
+    return log in query and f'"{node}"' in query
+
+
+@pytest.fixture(scope="module")
+def key():
+    pem = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return rsa.generate_private_key(65537, 2048).private_bytes(*pem).decode()
+
+
+@pytest.fixture
+def cloud(key, tmp_path, monkeypatch):
+    server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+    url = f"http://127.0.0.1:{server.server_port}"
+    server.paths, server.filters, server.failures, server.tokens, server.revoked = (
+        set(),
+        [],
+        iter(()),
+        0,
+        False,
+    )
+    server.entries = [
+        (log, record(QUIET, node=n)) for log in ("serial", "kube-system") for n in ("node-a", "node-b")
+    ]
+    server.flags = [*CONTEXT, "--logging-endpoint", url]
+    account = {"type": "service_account", "client_email": "a@example.invalid", "project_id": "p"}
+    (tmp_path / "key.json").write_text(
+        json.dumps(account | {"private_key": key, "token_uri": f"{url}/token"})
+    )
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "key.json"))
+    for name, value in {"http_proxy": url, "https_proxy": url, "no_proxy": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("tpuguard.diagnose.cloud_logging.CALLS_PER_MINUTE", 1000)
+    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+    assert server.paths <= {"/token", "/v2/entries:list"}
+
+
+@pytest.mark.parametrize("node", ["node-a", "111"])
+def test_pages_and_empty_pages_are_followed(cloud, node):
+    cloud.entries += [("serial", record(KILL)), ("serial", record(KILL, node="node-b"))]
+    cloud.entries += [("tpu-device-plugin", record(CHECKSUM, f"09:3{n}:00", container="x")) for n in range(3)]
+    alert = {"container": "agent", "alert": "UnguardedCollector", "state": "firing", "day": "2026-03-01"}
+    cloud.entries.append(("UnguardedCollector", record("Process 9 (tpu-top)", **alert)))
+    result = report(*cloud.flags, "--node", node)
+    assert (result["verdict"], counts(result), result["not_searched"]) == ("race", (1, 0, 3), [])
+    assert not any(".*" in query for query in cloud.filters)
+
+
+def test_a_workloads_nodes_are_found_and_each_gets_a_verdict(cloud):
+    cloud.entries += [
+        ("jobset", record(QUIET, node=node)) for node in ("node-a", "node-a", "node-b", "node-c")
+    ]
+    cloud.entries.append(("serial", record(KILL, node="node-b")))
+    result = report(*cloud.flags, "--workload=llama", "--namespace=ml", "--collector=yes")
+    verdicts = {node["node"]: node["verdict"] for node in result["nodes"]}
+    assert verdicts == {"node-a": "no-evidence", "node-b": "race", "node-c": "inconclusive"}
+    assert (result["verdict"], result["exit"]) == ("race", 1)
+    assert "3 nodes" in diagnose(*cloud.flags, "--workload=llama")[1]
+
+
+def test_a_workload_with_no_logs_is_inconclusive(cloud):
+    assert "Check the names" in report(*cloud.flags, "--workload=typo")["not_searched"][0]
+
+
+def test_serial_logging_that_is_off_is_not_clean(cloud):
+    cloud.entries = cloud.entries[2:]
+    result = report(*cloud.flags, "--node=node-a")
+    assert (result["exit"], "logging may be off" in result["not_searched"][0]) == (3, True)
+
+
+def test_a_passing_quota_error_and_an_expired_token_are_outlived(cloud):
+    cloud.failures = iter([429, 429, 503, None, 401])
+    assert (report(*cloud.flags, "--node=node-a")["verdict"], cloud.tokens) == ("no-evidence", 2)
+
+
+@pytest.mark.parametrize(
+    ("status", "words"), [(403, "roles/logging.viewer"), (429, "quota"), (401, "gcloud auth")]
+)
+def test_a_lasting_refusal_is_inconclusive_with_its_cause(cloud, status, words):
+    cloud.failures = iter([status] * 100)
+    result = report(*cloud.flags, "--node=node-a")
+    assert (result["exit"], words in result["not_searched"][0], result["searched"]) == (3, True, [])
+
+
+def test_revoked_and_missing_credentials(cloud, tmp_path):
+    cloud.revoked = True
+    assert "expired or were revoked" in report(*cloud.flags, "--node=node-a")["not_searched"][0]
+    (tmp_path / "key.json").write_text("{}")
+    assert "no usable credentials" in report(*cloud.flags, "--node=node-a")["not_searched"][0]
+
+
+def test_all_that_is_missing_is_named_at_once_and_nothing_is_queried(cloud):
+    result = tpuguard("diagnose", "--project=p", *cloud.flags[-2:])
+    assert_refused(result, "--cluster", "--node or --workload", "--at")
+    assert cloud.paths == set()
+
+
+@pytest.mark.parametrize("flag", ["--node", "--workload"])
+def test_what_the_user_typed_cannot_change_a_filter_or_a_command(tmp_path, flag):
+    typed = 'a\\" OR b:"\'; touch hacked; $(touch hacked) `touch hacked`'
+    code, script = diagnose(*CONTEXT, flag, typed, "--print-queries")
+    stand_in = 'gcloud() { printf "%s\\n" "$3" >>filters; }\n'
+    subprocess.run(["sh", "-ec", stand_in + script], cwd=tmp_path, check=True)
+    filters = (tmp_path / "filters").read_text().splitlines()
+    assert (code, (tmp_path / "hacked").exists(), len(filters)) == (0, False, script.count("\ngcloud "))
+    strings = r'"(?:[^"\\]|\\.)*"'
+    assert typed in map(json.loads, re.findall(strings, filters[0]))
+    assert not any("hacked" in re.sub(strings, "", query) for query in filters)
+    assert shlex.split(script, comments=True)[:3] == ["gcloud", "logging", "read"]
