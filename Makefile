@@ -8,7 +8,7 @@ PROTOC := .tools/protoc
 PROTOS := $(wildcard agent/tpuguard/wire/*.proto)
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test test-install e2e bench lint format libtpu proto docs manifests wheelhouse lock
+.PHONY: demo test test-install test-vfio e2e bench lint format libtpu proto docs manifests wheelhouse lock
 
 demo: $(VENV)/.agent
 	$(BIN)/tpuguard demo
@@ -18,6 +18,9 @@ test: $(VENV)/.dev
 
 test-install:
 	tools/test-install.sh
+
+test-vfio: $(VENV)/.dev
+	tools/test-vfio.sh
 
 # CLUSTER=local needs root on Debian 12 and no Docker. CLUSTER=kind needs Docker.
 CLUSTER ?= local

@@ -28,7 +28,7 @@ _OWN_TEXT = re.compile(r"[A-Z]+ +(\w+) (firing|resolved): ")
 
 
 def from_line(line: str, position: int) -> Entry:
-    text = _COLOURS.sub("", line).strip("\ufeff\0").rstrip()
+    text = _COLOURS.sub("", line).replace("\xa0", " ").strip("\ufeff\0").rstrip()
     prefix = _PREFIX.match(text)
     rest = text[prefix.end() :] if prefix else re.sub(r"^\s*(\[pod/\S+\] )?", "", text)
     entry = _from_json(rest, position) or Entry(text, position)
