@@ -29,15 +29,16 @@ def connection(api, clock):
 
 
 def follow(api, connection, *events):
-    """One run of the pod watch, which gets `events` and is then closed."""
-    known = len(api.watchers["pods"])
-    thread = threading.Thread(target=connection.pods.run)
+    """One run of the pod watch, which gets `events` and is then closed. Returns the wait that it asks for."""
+    known, waits = len(api.watchers["pods"]), []
+    thread = threading.Thread(target=lambda: waits.append(connection.pods.run()))
     thread.start()
     eventually(lambda: len(api.watchers["pods"]) > known)
     for event in events:
         api.send("pods", *event)
     api.hang_up()
     thread.join()
+    return waits[0]
 
 
 def names(connection):
@@ -91,6 +92,42 @@ def test_an_outage_backs_off_and_what_was_known_expires(api, connection, clock):
     assert (names(connection), connection.cluster().outage) == (["a"], None)
     clock.now = 91
     assert (names(connection), "503" in connection.cluster().outage) == (None, True)
+
+
+def test_a_fleet_spreads_out_as_soon_as_one_retry_has_failed(api, clock):
+    api.refusals["list", "pods"] = 503
+    fleet = [Connection(Settings(kubeconfig=api.kubeconfig), NODE, clock).pods for _ in range(40)]
+    first, second = ([each.run() for each in fleet] for _ in range(2))
+    assert max(first) <= 5
+    assert min(second) < 15 < max(second) <= 30
+
+
+def test_a_restarted_server_is_listed_soon_but_one_that_loses_every_version_is_not(api, connection):
+    gone = ("ERROR", {"code": 410})
+    for _ in range(10):
+        follow(api, connection)
+        assert follow(api, connection, gone) <= 5
+    assert max(follow(api, connection, gone) for _ in range(10)) > 5
+
+
+def test_a_watch_that_cannot_resume_does_not_revive_what_has_expired(api, connection, clock):
+    api.objects["pods"] = [pod("a")]
+    follow(api, connection)
+    clock.now = 600
+    follow(api, connection, ("ERROR", {"code": 410}))
+    assert names(connection) is None
+
+
+def test_a_permission_that_we_had_is_missing_only_if_the_refusal_lasts(api, connection, clock):
+    for clock.now in (0, 1000):
+        api.refusals.clear()
+        follow(api, connection)
+        api.refusals["watch", "pods"] = 403
+        connection.pods.run()
+        assert connection.cluster().forbidden == {}
+    clock.now += watch.HEALTHY_AFTER
+    connection.pods.run()
+    assert list(connection.cluster().forbidden) == ["watch pods"]
 
 
 def test_an_event_is_amended_when_its_reason_arrives(api, connection, clock):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Generic
 
-from tenacity import RetryCallState, Retrying, wait_random, wait_random_exponential
+from tenacity import RetryCallState, Retrying, wait_chain, wait_random
 
 from tpuguard.kube.api import Api, ApiError, Json
 from tpuguard.model import Clock, Latest, T
@@ -16,11 +16,19 @@ WATCH_SECONDS = (900, 1800)
 # A watch that has lasted this long shows that the server is well again.
 HEALTHY_AFTER = 30.0
 
-# Random throughout, so that a fleet does not come back to a restarted server all at once.
-_WAIT = wait_random(0.5, 1) + wait_random_exponential(multiplier=4, max=60)
+# The first wait is short, since a lone cut is the usual case. If the server is really away, every agent is
+# waiting for it, and the width of the next ones decides how hard the fleet hits it when it is back.
+_WAIT = wait_chain(*(wait_random(0.5, longest) for longest in (5, 30, 30, 30, 60)))
+_FORBIDDEN = 403
 _GONE = 410
 # What the server answers when our version is from a store that it no longer has.
 _TOO_NEW = 504
+
+
+def _wait(failures: int) -> float:
+    attempt = RetryCallState(Retrying(), None, (), {})
+    attempt.attempt_number = failures
+    return _WAIT(attempt)
 
 
 class Watch(Generic[T]):
@@ -42,12 +50,14 @@ class Watch(Generic[T]):
         self._grace = grace
         self._version: str | None = None
         self._failures = 0
+        self._has_watched = False
+        self._forbidden_since: float | None = None
         self.latest: Latest[Mapping[str, T]] | None = None
         self.error: ApiError | None = None
 
     def run(self) -> float:
         """Follow until the connection ends. Returns how long to wait before the next run."""
-        began = self._clock()
+        began, resuming = self._clock(), self._version is not None
         try:
             if self._version is None:
                 self.list()
@@ -60,12 +70,22 @@ class Watch(Generic[T]):
             if error.status in (_GONE, _TOO_NEW):
                 self._version = None
             if error.status != _GONE:
-                self.error = error
+                self.error = self._believed(error)
                 self._start_expiry()
+            elif resuming:
+                # This is how a restarted server answers. It is well, and our turn was already drawn by lot.
+                return _wait(1)
         self._failures = 1 if self._clock() - began >= HEALTHY_AFTER else self._failures + 1
-        attempt = RetryCallState(Retrying(), None, (), {})
-        attempt.attempt_number = self._failures
-        return _WAIT(attempt)
+        return _wait(self._failures)
+
+    def _believed(self, error: ApiError) -> ApiError:
+        """A server that is starting forbids everything until it has loaded its roles."""
+        if error.status != _FORBIDDEN or not self._has_watched:
+            return error
+        if self._forbidden_since is None:
+            self._forbidden_since = self._clock()
+        lasting = self._clock() - self._forbidden_since >= HEALTHY_AFTER
+        return error if lasting else ApiError(error.action, 0, str(error))
 
     @property
     def _objects(self) -> Mapping[str, T]:
@@ -89,13 +109,16 @@ class Watch(Generic[T]):
             "timeoutSeconds": str(seconds),
         }
         with self._api.stream(action, f"/api/v1/{self._resource}", query, SILENCE) as events:
-            self.error = None
+            self.error, self._forbidden_since, self._has_watched = None, None, True
+            before = self.latest
             self._publish(self._objects)
-            for event in events:
+            for position, event in enumerate(events):
                 item = event["object"]
                 if event["type"] == "ERROR":
                     # A watch that opens counts as news, so one that only ever fails must not be resumed.
                     self._version = None
+                    if position == 0:
+                        self.latest = before
                     raise ApiError(action, item.get("code", 0), item.get("message", "the watch failed"))
                 objects = dict(self._objects)
                 if event["type"] == "DELETED":
