@@ -73,9 +73,18 @@ def test_a_core_dump_holds_for_as_long_as_it_lasts(rig):
     assert rig.page.holds == {"holder_exiting"}
 
 
-def test_settling_starts_when_the_teardown_ends(make_rig):
+@pytest.mark.parametrize("threads", [True, False])
+def test_a_worker_that_dies_last_holds_after_the_job_has_gone(rig, threads):
+    job = rig.reading_job()
+    rig.time.start(rig.host.crash(job, memory_gib=4000, threads=threads, worker=rig.host.fork(job)))
+    assert rig.reads_during(400) == 0
+    assert "idle" not in states(rig)
+
+
+@pytest.mark.parametrize("threads", [True, False])
+def test_settling_starts_when_the_teardown_ends(make_rig, threads):
     rig = make_rig(allow_idle_reads=True)
-    rig.time.play(rig.host.crash(rig.reading_job(), memory_gib=1000))
+    rig.time.play(rig.host.crash(rig.reading_job(), memory_gib=1000, threads=threads))
     assert len(rig.reads) == 1
     assert rig.reads_during(59) == 0
     assert rig.reads_during(3) == 1

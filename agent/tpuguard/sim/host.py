@@ -2,6 +2,7 @@
 
 Each event is a script: a generator that changes the files and yields the seconds that then pass.
 A caller can sleep through it, run it on a virtual clock, or stop half-way.
+`make test-vfio` compares the scripts with a real kernel.
 """
 
 import itertools
@@ -19,6 +20,7 @@ Script = Iterator[float]
 
 ENABLE_LEAD = 0.01
 RESET_SECONDS = 0.1
+UNBOUND_SECONDS = 0.1
 TEARDOWN_SECONDS_PER_GIB = 0.11
 VBAR_AGENT_LIMIT = 150 * 2**20
 
@@ -77,20 +79,39 @@ class SimHost:
             job.process.close(job.handles.pop(device.address))
             yield from self.power_down(device)
 
-    def crash(self, job: Job, *, memory_gib: float = 8.0, core_dump_seconds: float = 0.0) -> Script:
+    def crash(
+        self,
+        job: Job,
+        *,
+        memory_gib: float = 8.0,
+        core_dump_seconds: float = 0.0,
+        threads: bool = True,
+        worker: SimProcess | None = None,
+    ) -> Script:
+        """A `worker` that dies with the job is the last to let go, so the job is gone before the reset."""
+        last = job.process
         if core_dump_seconds:
-            job.process.set_state("D", PF_SIGNALED)
+            last.set_state("D", PF_SIGNALED)
             yield core_dump_seconds
-        job.process.set_state("R", PF_EXITING)
-        job.process.close(*job.process.links)
+        if worker:
+            last.remove()
+            last = worker
+        if threads:
+            # procfs shows the main thread, which goes at once. Another one frees the memory.
+            last.set_state("Z", PF_SIGNALED | PF_EXITING, threads=2)
+            last.close(*last.links)
+        else:
+            last.set_state("R", PF_SIGNALED | PF_EXITING)
         yield memory_gib * TEARDOWN_SECONDS_PER_GIB
+        last.close(*last.links)
         for device in job.devices:
             yield from self.power_down(device)
-        job.process.remove()
+        last.remove()
 
     def rebind(self, device: SimDevice) -> Script:
+        """The driver resets nothing here. It does at the next open."""
         device.unbind()
-        yield from self.reset()
+        yield UNBOUND_SECONDS
         device.bind()
 
     def power_up(self, device: SimDevice) -> Script:
