@@ -1,0 +1,63 @@
+"""The agent, the plain poller, and a server that notes when each one's reads arrive."""
+
+import multiprocessing
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tpuguard.sim import replies
+from tpuguard.sim.server import SimServer
+from tpuguard.wire import GET_HOST_METRICS, channel
+
+# Far faster than in production, so that a run is short and has many reads near resets.
+INTERVAL = 0.25
+SETTLE = 0.5
+READERS = ("agent", "poller")
+
+
+def start(pci_id, log):
+    for target in (_serve, _poll):
+        multiprocessing.get_context("fork").Process(target=target, daemon=True).start()
+    command = [Path(sys.executable).with_name("tpuguard"), "run", "--pci-id", pci_id]
+    command += ["--vbar-address", _address("agent"), "--runtime-address", _address("no-runtime")]
+    command += ["--interval", f"{INTERVAL}s", "--settle", f"{SETTLE}s", "--allow-fast-polling"]
+    return subprocess.Popen([*command, "--listen", "127.0.0.1:0", "--no-kubernetes"], stdout=log)
+
+
+def arrivals(reader):
+    return [float(line) for line in _record(reader).read_text().split()] if _record(reader).exists() else []
+
+
+def _address(reader):
+    return f"unix:///tmp/{reader}.sock"
+
+
+def _record(reader):
+    return Path(f"/tmp/{reader}.reads")
+
+
+def _serve():
+    reply = replies.host_metrics(1).SerializeToString()
+
+    def server(reader):
+        record = _record(reader).open("ab", buffering=0)
+
+        def answer(_request):
+            record.write(b"%f\n" % time.monotonic())
+            return reply
+
+        return SimServer(_address(reader), {GET_HOST_METRICS: answer})
+
+    _servers = [server(reader) for reader in READERS]
+    signal.pause()
+
+
+def _poll():
+    while not Path(_address("poller").removeprefix("unix://")).exists():
+        time.sleep(INTERVAL)
+    connection = channel.open_channel(_address("poller"))
+    while True:
+        time.sleep(INTERVAL)
+        channel.call(connection, GET_HOST_METRICS, b"", 30)

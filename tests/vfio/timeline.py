@@ -1,0 +1,121 @@
+"""Puts the guest's records together: each reset with its cause, and each read with its look."""
+
+import json
+import math
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+REQUESTED = "requested reset"
+# The moments from which procfs shows that a holder is leaving.
+SIGNS = ("dumping", "exiting", "release")
+_LINE = re.compile(r"^\s*(.+)-(\d+) +\[\d+\] \S+ +([\d.]+): (\w+):", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    time: float
+    thread: int
+    program: str
+
+
+@dataclass(frozen=True)
+class Reset:
+    kind: str
+    start: float
+    end: float
+    # When the holder last began to leave. For an open, that is the holder before.
+    announced: float
+    # From this step's first sign to the reset. None if there is no sign.
+    warning: float | None
+    # What the host showed while it lasted.
+    views: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Read:
+    arrived: float
+    # The start of the look that allowed it. None if there was no such look.
+    looked: float | None
+    reset: Reset | None
+
+    @property
+    def delay(self):
+        return self.arrived - self.looked
+
+    @property
+    def requested(self):
+        return self.reset is not None and self.reset.kind == REQUESTED
+
+    @property
+    def in_flight(self):
+        """It met a reset of which nothing showed yet when its look began."""
+        if self.reset is None or self.requested or self.looked is None:
+            return False
+        return self.looked < self.reset.announced
+
+    @property
+    def avoidable(self):
+        return self.reset is not None and not self.requested and not self.in_flight
+
+
+class Timeline:
+    def __init__(self, out):
+        self.run = json.loads((out / "run.json").read_text())
+        self.cycles = self.run["cycles"]
+        self.steps = [step for cycle in self.cycles for step in cycle["steps"]]
+        self.events = [
+            Event(name, float(time), int(thread), program)
+            for program, thread, time, name in _LINE.findall((out / "trace.txt").read_text())
+        ]
+        self.resets = list(self._resets())
+        turns = self._turns()
+        arrivals = self.run["arrivals"]
+        self.agent = [
+            Read(time, _look_before(time, turns), self._reset_at(time)) for time in arrivals["agent"]
+        ]
+        self.poller = [Read(time, None, self._reset_at(time)) for time in arrivals["poller"]]
+
+    def named(self, name):
+        return [event for event in self.events if event.name == name]
+
+    def cycles_read(self):
+        spans = [(cycle["steps"][0]["start"], cycle["steps"][-1]["end"]) for cycle in self.cycles]
+        return sum(any(start < read.arrived < end for read in self.agent) for start, end in spans)
+
+    def first(self, step, *names):
+        """When the step's own process first did one of these."""
+        times = (e.time for e in self.events if e.name in names and e.thread == step["pid"])
+        return next((time for time in times if step["start"] <= time <= step["end"]), None)
+
+    def _resets(self):
+        spans = list(zip(self.named("reset"), self.named("reset_end"), strict=True))
+        announced = -math.inf
+        for step in self.steps:
+            sign = self.first(step, *SIGNS)
+            announced = sign or announced
+            sign = sign or self.first(step, "enabling")
+            for start, end in ((a.time, b.time) for a, b in spans if step["start"] <= a.time <= step["end"]):
+                views = frozenset(
+                    shown for began, ended, shown in step["views"] if start < began and ended < end
+                )
+                yield Reset(step["kind"], start, end, announced, sign and start - sign, views)
+
+    def _reset_at(self, time):
+        return next((reset for reset in self.resets if reset.start <= time <= reset.end), None)
+
+    def _turns(self):
+        """Each read has a thread of its own, which looks before it and after it."""
+        looks = self.named("look")
+        ((loop, _),) = Counter(look.thread for look in looks).most_common(1)
+        turns = defaultdict(list)
+        for look in looks:
+            if look.thread != loop:
+                turns[look.thread].append(look.time)
+        return list(turns.values())
+
+
+def _look_before(arrived, turns):
+    turn = next((times for times in turns if times[0] < arrived < times[-1]), [])
+    return max((time for time in turn if time < arrived), default=None)
