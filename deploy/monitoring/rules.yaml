@@ -267,7 +267,7 @@ groups:
       topk by (project_id, location, cluster, node) (1,
         label_replace(label_replace(
           label_replace(label_join(tpu_workload_info
-            and on (project_id, location, cluster, node, instance, workload_namespace, workload_pod) tpu_tensorcore_utilization_ratio, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?"),
+            and on (project_id, location, cluster, node, instance, workload_namespace, workload_pod) tpu_tensorcore_utilization_ratio{chip="0"}, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?"),
           "workload", "$1", "workload_pod", "(.+)"), "workload", "$1", "workload_jobset", "(.+)")
         or on (project_id, location, cluster, node) group by (project_id, location, cluster, node) (node:tpuguard_context:info)
       )
@@ -297,22 +297,6 @@ groups:
         (quantile by (project_id, location, cluster, workload_namespace, workload_jobset) (0.5, (avg_over_time(node:tpu_tensorcore_utilization_ratio:avg{workload_jobset!=""}[5m]) and node:tpu_tensorcore_utilization_ratio:avg{workload_jobset!=""})) > 0)
       )
     record: node:tpu_tensorcore_utilization_vs_jobset:bottom3
-  - expr: |
-      count by (project_id, location, cluster, node_pool, reason) (
-        group by (project_id, location, cluster, node, reason) (
-          label_replace(label_join(tpuguard_hold == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
-        )
-        * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, node:tpuguard_context:info)
-      )
-    record: node_pool:tpuguard_hold:count
-  - expr: |
-      sum by (project_id, location, cluster, node_pool, outcome) (
-        sum by (project_id, location, cluster, node, outcome) (
-          label_replace(label_join(rate(tpuguard_reads_total[5m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
-        )
-        * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, node:tpuguard_context:info)
-      )
-    record: node_pool:tpuguard_reads:rate5m
 - interval: 30s
   name: tpuguard-race
   rules:
@@ -405,3 +389,22 @@ groups:
     labels:
       service: tpuguard
       severity: warning
+- interval: 30s
+  name: tpuguard-reads
+  rules:
+  - expr: |
+      count by (project_id, location, cluster, node_pool, reason) (
+        group by (project_id, location, cluster, node, reason) (
+          label_replace(label_join(tpuguard_hold == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+        )
+        * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, node:tpuguard_context:info)
+      )
+    record: node_pool:tpuguard_hold:count
+  - expr: |
+      sum by (project_id, location, cluster, node_pool, outcome) (
+        sum by (project_id, location, cluster, node, outcome) (
+          label_replace(label_join(rate(tpuguard_reads_total[5m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+        )
+        * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, node:tpuguard_context:info)
+      )
+    record: node_pool:tpuguard_reads:rate5m

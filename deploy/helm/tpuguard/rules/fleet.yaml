@@ -21,6 +21,7 @@ rules:
       or 0 * node:tpu_chips:max
 
   # `workload` is the JobSet, or else the pod. A node that pods share has none: whose chip is whose is unknown.
+  # So every chip has the same owner, and one of them is enough to name it.
   - record: node:tpu_tensorcore_utilization_ratio:avg
     expr: |
       avg by ({{ .node }}) (
@@ -31,7 +32,7 @@ rules:
       topk by ({{ .node }}) (1,
         label_replace(label_replace(
           {{ include "withNode" (printf `tpu_workload_info
-            and on (%s, instance, workload_namespace, workload_pod) tpu_tensorcore_utilization_ratio` .node) }},
+            and on (%s, instance, workload_namespace, workload_pod) tpu_tensorcore_utilization_ratio{chip="0"}` .node) }},
           "workload", "$1", "workload_pod", "(.+)"), "workload", "$1", "workload_jobset", "(.+)")
         or on ({{ .node }}) group by ({{ .node }}) (node:tpuguard_context:info)
       )
@@ -70,22 +71,4 @@ rules:
         {{ $smoothed }}
         / on ({{ $jobset }}) group_left ()
         (quantile by ({{ $jobset }}) (0.5, {{ $smoothed }}) > 0)
-      )
-
-  - record: node_pool:tpuguard_hold:count
-    expr: |
-      count by ({{ $pool }}, reason) (
-        group by ({{ .node }}, reason) (
-          {{ include "withNode" `tpuguard_hold == 1` }}
-        )
-        {{ $addPool }}
-      )
-
-  - record: node_pool:tpuguard_reads:rate5m
-    expr: |
-      sum by ({{ $pool }}, outcome) (
-        sum by ({{ .node }}, outcome) (
-          {{ include "withNode" `rate(tpuguard_reads_total[5m]) > 0` }}
-        )
-        {{ $addPool }}
       )
