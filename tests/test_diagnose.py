@@ -123,7 +123,15 @@ def test_each_verdict(save, texts, collector, verdict, code):
         ([SEGFAULT, BANNER, FRAME, 'containerName="vbar-control-agent" exitCode=139'], (0, 1, 0)),
         ([BANNER, FRAME, *[QUIET] * 5, BANNER, FRAME], (0, 2, 0)),
         ([BANNER, "    @ 0x1 jax::Compile()", "python3[5]: segfault at 0"], (0, 0, 0)),
-        (["zip: corrupt data found", "checksum ok"], (0, 0, 0)),
+        (["checkpoint checksum failed: corrupt data found"], (0, 0, 0)),
+        (["vbar-control-agent Running; tpu-device-plugin reason OOMKilled"], (0, 0, 0)),
+        (
+            [
+                f"[ 9.00{n}] grpc_worker[{n}]: segfault at 0 error 4 in vbar_control_agent[55+1]"
+                for n in (1, 2)
+            ],
+            (0, 1, 0),
+        ),
     ],
 )
 def test_each_crash_counts_once_and_another_processs_never(save, lines, expected):
@@ -179,6 +187,11 @@ def test_an_instance_id_filters_and_lines_that_say_nothing_are_kept(save):
         *((FORMS[form](INCIDENT[:1] * 3)[:-60], "cut off") for form in ("json array", "json lines", "yaml")),
         (FORMS["csv"](INCIDENT[:1] * 3)[:-40], "cut off"),
         (FORMS["csv"](INCIDENT[:1]) + 'a,b,c,"2026', "cut off"),
+        (
+            FORMS["json array"](INCIDENT[:1]) + "ERROR: (gcloud.logging.read) RESOURCE_EXHAUSTED\n",
+            "EXHAUSTED",
+        ),
+        (FORMS["json lines"](INCIDENT[:1]) + "Error from server (Forbidden): no\n", "Forbidden"),
         (json.dumps({"entries": INCIDENT[:1], "nextPageToken": "t"}), "one page"),
     ],
     ids=itertools.count(),
@@ -190,6 +203,37 @@ def test_missing_logs_are_never_clean(save, content, cause):
         3,
         True,
     )
+
+
+def test_another_log_does_not_stand_in_for_the_kernels(save):
+    assert report(save("2026-03-14T09:30:00Z step 1 loss 2.3\n"))["verdict"] == "inconclusive"
+    old, plugin = [record(QUIET, day="2026-03-10")], [record(QUIET, container="tpu-device-plugin")]
+    assert report(save(old), save(plugin), "--at", AT)["verdict"] == "inconclusive"
+
+
+def test_evidence_outside_the_message_is_found(save):
+    assert counts(report(save([record("fetch failed", container="x", error=CHECKSUM)]))) == (0, 0, 1)
+    assert counts(report(save(f'timestamp,jsonPayload.MESSAGE,jsonPayload.message\n{AT},"{KILL}",\n'))) == (
+        1,
+        0,
+        0,
+    )
+    assert counts(report(save(json.dumps({"MESSAGE": list(KILL.encode())})))) == (1, 0, 0)
+
+
+def test_an_instance_id_leaves_out_other_nodes_containers(save):
+    others = [record(text, node="node-b", container="vbar-control-agent") for text in (BANNER, CHECKSUM)]
+    assert report(save([*others, record(QUIET)]), "--node=111")["verdict"] == "no-evidence"
+
+
+def test_old_alerts_and_other_nodes_frames_prove_nothing(save):
+    own = {"container": "agent", "day": "2026-02-20"}
+    alert = record("Process 9 (tpu-top)", "08:00:00", alert="UnguardedCollector", state="firing", **own)
+    path = save(
+        [alert, record("tpuguard stopped.", event="Stopped", **own), record(KILL), record(FRAME, node="b")]
+    )
+    assert report(path)["verdict"] == "crash-collector-unknown"
+    assert report(path, "--collector=yes")["confidence"] == "low"
 
 
 def test_evidence_in_a_cut_off_export_still_counts(save):

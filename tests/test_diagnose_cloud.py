@@ -178,3 +178,11 @@ def test_what_the_user_typed_cannot_change_a_filter_or_a_command(tmp_path, flag)
     assert typed in map(json.loads, re.findall(strings, filters[0]))
     assert not any("hacked" in re.sub(strings, "", query) for query in filters)
     assert shlex.split(script, comments=True)[:3] == ["gcloud", "logging", "read"]
+
+
+def test_printed_queries_that_fail_do_not_look_clean(tmp_path):
+    script = diagnose(*CONTEXT, "--node=node-a", "--print-queries")[1]
+    (tmp_path / "line").write_text(json.dumps([record(QUIET)]) + "\n")
+    stand_in = 'gcloud() { case "$3" in *vbar_control*) return 1;; esac; cat line; }\n'
+    subprocess.run(["sh", "-c", stand_in + script], cwd=tmp_path, check=True)
+    assert report(tmp_path / "serial-sample.json", tmp_path / "evidence.json")["verdict"] == "inconclusive"

@@ -21,7 +21,7 @@ CHECKSUM = (
 )
 BANNER = "*** SIGSEGV (@0x0), see the stack below, received by PID 1 (TID 25) on cpu 3; stack trace: ***"
 FRAME = "    @     0x55d0c1a2   128  libtpu::tpunetd::VBARControlHelper::MetricsReadFromVBAR()"
-QUIET = "eth0: link becomes ready"
+QUIET = "device eth0: link becomes ready"
 NODE_LABEL = "compute.googleapis.com/resource_name"
 AT = "2026-03-14T09:30:00Z"
 
@@ -99,6 +99,7 @@ PLACED = {
 UNPLACED = {
     "serial console": _lines("[ 8123.456789] {text}\\r\\n"),
     "dmesg -T": _lines("[Sat Mar 14 09:31:07 2026] {text}"),
+    "dmesg -H": _lines("[  +0.000012] {text}"),
     "syslog": _lines("Mar 14 09:31:07 {node}.c.project.internal kernel: [ 8123.456789] {text}"),
     "kubectl logs": _lines("E0314 09:31:07.000001       1 metrics.go:131] {text}"),
     "kubectl logs --prefix --timestamps": _lines("[pod/tpu-device-plugin-x/plugin] {time}.5Z {text}"),

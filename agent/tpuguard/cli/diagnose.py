@@ -151,6 +151,7 @@ def _read(paths: tuple[str, ...], scope: Scope) -> Case:
                     read_file(case, name, progress.wrap_file(file, size, task_id=task) if size else file)
             except OSError as error:
                 case.open(name).problem = f"it cannot be read: {error.strerror}"
+    case.close()
     return case
 
 

@@ -9,6 +9,7 @@ from tpuguard.diagnose.signs import CRASHES, Kind, Sign
 # Witnesses of one crash write within this many seconds, and one witness repeats itself within these.
 SAME_CRASH_SECONDS = 120
 REPEAT_SECONDS = 5
+SAME_PID_SECONDS = 900
 # A banner's frames are within this many lines of it, in either direction: exports run newest first.
 TRACE_LENGTH = 100
 
@@ -55,16 +56,18 @@ def _one_trace(banner: Sign, frame: Sign) -> bool:
 
 def _belongs(sign: Sign, crash: Crash) -> bool:
     first = crash.signs[0]
-    if sign.pid is not None and sign.pid != first.pid:
+    apart = _apart(sign, first)
+    # A segfault gives the id of a thread, and several may fault together.
+    together = sign.kind is Kind.SEGFAULT and apart is not None and apart < 1
+    if sign.pid is not None and sign.pid != first.pid and not together:
         return False
     kinds = {sign.kind, crash.kind} - {Kind.OTHER_CRASH}
     if len(kinds) > 1 or not all(same_node(sign.entry, other.entry) for other in crash.signs):
         return False
-    apart = _apart(sign, first)
     if sign.witness == "resolution":
         told = [other for other in crash.signs if other.witness == "alert" and _not_before(sign, other)]
         return bool(told) and not any(other.witness == "resolution" for other in crash.signs)
-    if apart is not None and apart > SAME_CRASH_SECONDS:
+    if apart is not None and apart > (SAME_CRASH_SECONDS if sign.pid is None else SAME_PID_SECONDS):
         return False
     earlier = [other for other in crash.signs if other.witness == sign.witness]
     return sign.pid is not None or not earlier or any(_repeats(sign, other) for other in earlier)
@@ -84,8 +87,8 @@ def _repeats(sign: Sign, other: Sign) -> bool:
 
 
 def _apart(one: Sign, other: Sign) -> float | None:
-    if one.uptime is not None and other.uptime is not None and abs(one.uptime - other.uptime) > 1:
-        return abs(one.uptime - other.uptime)
+    stamped = one.uptime is not None and other.uptime is not None
+    gaps = [abs((one.uptime or 0) - (other.uptime or 0))] if stamped else []
     if one.entry.time and other.entry.time:
-        return abs((one.entry.time - other.entry.time).total_seconds())
-    return None
+        gaps.append(abs((one.entry.time - other.entry.time).total_seconds()))
+    return max(gaps, default=None)

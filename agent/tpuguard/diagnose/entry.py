@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 # Every sign has one of these in it, so all other lines need no parsing. YAML folds lines at spaces.
-NEEDLES = ("vbar", "VBAR", "hecksum", "SIGSEGV", "UnguardedCollector")
+NEEDLES = ("vbar", "VBAR", "hecksum", "SIGSEGV", "UnguardedCollector", "tpuguard ")
+# Stands for the agent's start and stop, which end its alerts.
+AGENT_RESTART = "restart"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,8 @@ class Entry:
     # The container or unit that wrote it.
     program: str = ""
     alert: OwnAlert | None = None
+    # From the kernel, the serial console or the system log.
+    of_the_system: bool = False
 
 
 @dataclass(frozen=True)

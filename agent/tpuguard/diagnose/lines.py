@@ -15,7 +15,7 @@ _PREFIX = re.compile(
     (?:(?P<iso>\d{4}[-/]\d\d[-/]\d\d[T\ ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|\ UTC|\ ?[+-]\d\d:?\d\d)?)
       |[A-Z][a-z]{2}\ +\d+\ \d\d:\d\d:\d\d(?:\.\d+)?(?:\ \d{4})?   # no zone, so not absolute
       |[IWEF]\d{4}\ \d\d:\d\d:\d\d\S*                     # glog
-      |\ *\d+\.\d{3,}(?=\])                               # seconds since boot
+      |[\ +]*\d+\.\d{3,}(?=\])|[A-Z][a-z]{2}[\ \d]\d\ \d\d:\d\d(?=\])   # seconds since boot, or dmesg -H
       |\d\d:\d\d:\d\dZ                                    # our own, on a terminal
     )\]?\s*(?:std(?:out|err)\ [FP]\ )?""",
     re.VERBOSE,
@@ -24,6 +24,7 @@ _PREFIX = re.compile(
 _SYSLOG_HOST = re.compile(
     r"(?!(?:info|warn|warning|error|fatal) )([a-z0-9][\w.-]*) (kernel|[\w.@-]+(?=\[\d+\]))\S*: "
 )
+_SYSTEM_STAMP = re.compile(r"\s*(<\d+>|\w+ *:\w+ *: |\[(?!pod/)|[A-Z][a-z]{2} +\d)|\S+ \[ *\d+\.\d+\]")
 _OWN_TEXT = re.compile(r"[A-Z]+ +(\w+) (firing|resolved): ")
 
 
@@ -38,6 +39,7 @@ def from_line(line: str, position: int) -> Entry:
     return replace(
         entry,
         recognised=True,
+        of_the_system=entry.of_the_system or bool(host or _SYSTEM_STAMP.match(text)),
         time=entry.time or (absolute_time(prefix["iso"].replace("/", "-")) if prefix["iso"] else None),
         node=entry.node or (host[1] if host and host[1] != "localhost" else ""),
         program=entry.program or prefix["container"] or (host[2] if host else ""),

@@ -14,6 +14,8 @@ ALERT_HISTORY = timedelta(days=30)
 
 _SERIAL = 'log_id("serialconsole.googleapis.com/serial_port_1_output")'
 _JOBSET_LABEL = 'labels."k8s-pod/jobset_sigs_k8s_io/jobset-name"'
+# A query that fails must not look like one that found nothing.
+_APPEND = " >> evidence.json || echo 'ERROR: (gcloud) a query failed' >> evidence.json"
 _CHECKSUM = "match with the metrics data"
 
 
@@ -78,6 +80,7 @@ def evidence(context: Context, nodes: Sequence[str]) -> dict[str, str]:
             _containers(context),
             _on(nodes),
             '(jsonPayload.alert="UnguardedCollector" OR '
+            '(jsonPayload.event=("Started" OR "Stopped") AND jsonPayload.message:"tpuguard ") OR '
             '(jsonPayload.alert=("VbarAgentCrashed" OR "ChecksumError") '
             f"AND timestamp>={quote(window.start.isoformat())}))",
         ),
@@ -129,6 +132,6 @@ def for_someone_else(context: Context) -> Iterator[str]:
     yield ": > evidence.json"
     for name, query in evidence(context, nodes).items():
         yield f"# {name}"
-        yield read(query, "--format=json") + " >> evidence.json"
-    yield read(any_system_line(context, nodes), "--limit=100", "--format=json") + " >> evidence.json"
-    yield "# Then: tpuguard diagnose serial-sample.json evidence.json"
+        yield read(query, "--format=json") + _APPEND
+    yield read(any_system_line(context, nodes), "--limit=100", "--format=json") + _APPEND
+    yield "# Then, with --node and --at as here: tpuguard diagnose serial-sample.json evidence.json"

@@ -25,6 +25,7 @@ QUIET_STRETCH = 2**18
 # A last line of our own, which a quote that was left open swallows.
 _END = "[end of file]"
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
+_FETCH_FAILED = re.compile(r"ERROR: \(gcloud|Error from server|Unable to connect to the server")
 _ENTRIES_KEY = re.compile(r'\{\s*"entries"\s*:\s*(?=\[)')
 
 
@@ -50,6 +51,7 @@ class Reader:
                 number, at = number + block.count("\n", at, start), start
                 if (line := block[start : block.index("\n", start)]).strip():
                     last = line
+                    self._note_failure(line)
                     yield from_line(line, number)
             self.count = number - 1 + block.count("\n", at)
         if (
@@ -115,7 +117,7 @@ class Reader:
                     if self._wants(raw):
                         # A row whose cells are out of step must not hide what it says.
                         whole = len(row) == len(names)
-                        fields = dict(zip(names, row, strict=False))
+                        fields = {name: cell for name, cell in zip(names, row, strict=False) if cell}
                         yield from_fields(fields, self.count) if whole else Entry(raw, self.count)
         except csv.Error:
             self._damage = f"it is damaged after line {self.count}"
@@ -123,12 +125,17 @@ class Reader:
             self._damage = "its last row is cut off"
         self._finish()
 
+    def _note_failure(self, line: str) -> None:
+        if _FETCH_FAILED.match(line):
+            self._damage = f"the command that fetched it failed: {line.strip()[:200].rstrip('.')}"
+
     def _finish(self) -> None:
         if self._damage:
             raise DamagedError(self._damage)
 
     def _skip_outside_text(self, buffer: str, at: int) -> int:
         end = buffer.find("\n", at) + 1 or len(buffer)
+        self._note_failure(buffer[at:end])
         if '"nextPageToken"' in buffer[at:end]:
             self._damage = "it is one page of several"
         return end

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
-from tpuguard.diagnose.entry import Entry
+from tpuguard.diagnose.entry import AGENT_RESTART, Entry
 from tpuguard.signatures import VBAR_AGENT_NAME, is_checksum_error
 
 LONGEST_QUOTE = 400
@@ -44,6 +44,11 @@ _BY_PID = (
     (Kind.OOM_KILL, re.compile(rf"Killed process (\d{{1,9}}),? (?:UID \d+, )?\({VBAR_AGENT_NAME}")),
     (Kind.OOM_KILL, re.compile(rf"victim process: {VBAR_AGENT_NAME}\w*, pid: (\d{{1,9}})")),
     (Kind.SEGFAULT, re.compile(rf"{VBAR_AGENT_NAME}\w*\[(\d{{1,9}})\]:? (?:segfault at|general protection)")),
+    # The kernel names the thread, which may have a name of its own.
+    (
+        Kind.SEGFAULT,
+        re.compile(rf"\[(\d{{1,9}})\]:? (?:segfault at|general protection).* in {VBAR_AGENT_NAME}"),
+    ),
 )
 _EXIT = r"(?i:exit(?:ed with)?[ _]?(?:code|status)|status)\W{1,3}"
 _BY_EXIT = (
@@ -79,7 +84,7 @@ def _classify(line: str, program: str) -> tuple[Kind, str, int | None] | None:
             if match := pattern.search(line):
                 return kind, "kernel", int(match[1])
         for kind, pattern in _BY_EXIT:
-            if pattern.search(line):
+            if any(_AGENT.search(clause) and pattern.search(clause) for clause in line.split("; ")):
                 return kind, "supervisor", None
     if _BANNER.search(line):
         return (
@@ -89,7 +94,7 @@ def _classify(line: str, program: str) -> tuple[Kind, str, int | None] | None:
         )
     if _FRAME.search(line):
         return Kind.STACK_FRAME, "", None
-    if is_checksum_error(line) and ("metrics" in line or "checksum" in line):
+    if is_checksum_error(line) and "metrics data" in line:
         return Kind.CHECKSUM_ERROR, "", None
     return None
 
@@ -97,7 +102,7 @@ def _classify(line: str, program: str) -> tuple[Kind, str, int | None] | None:
 def _own_alert(entry: Entry) -> tuple[Kind, str, None] | None:
     assert entry.alert
     name, witness = entry.alert.name, "event" if entry.alert.is_event else "alert"
-    if name == "UnguardedCollector":
+    if name in ("UnguardedCollector", AGENT_RESTART):
         return Kind.COLLECTOR, witness, None
     if name == "VbarAgentCrashed":
         kind = next((kind for kind, pattern in _BY_EXIT if pattern.search(entry.text)), Kind.OTHER_CRASH)
