@@ -35,6 +35,10 @@ def report(timeline):
         for read in agent
         if read.in_flight
     ]
+    heirs = timeline.inherited_teardowns()
+    lines.append(
+        f"Jobs whose memory a procfs reader freed: {heirs.total()} ({heirs['tpuguard']} by the agent)"
+    )
     lines.append(f"Errors that jobs got: {sum(len(cycle['errors']) for cycle in timeline.cycles)}")
     return "\n".join(lines)
 

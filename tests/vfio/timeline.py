@@ -84,6 +84,15 @@ class Timeline:
         spans = [(cycle["steps"][0]["start"], cycle["steps"][-1]["end"]) for cycle in self.cycles]
         return sum(any(start < read.arrived < end for read in self.agent) for start, end in spans)
 
+    def inherited_teardowns(self):
+        """Who freed a dying job's memory in its place, having been inside one of its procfs files."""
+        deaths = [step for step in self.steps if self.first(step, "exiting")]
+        return Counter(
+            event.program
+            for event in self.named("teardown")
+            if event.program != "job" and any(step["start"] < event.time < step["end"] for step in deaths)
+        )
+
     def first(self, step, *names):
         """When the step's own process first did one of these."""
         times = (e.time for e in self.events if e.name in names and e.thread == step["pid"])

@@ -18,6 +18,7 @@ PROBES = {
     "release": ("p", "vfio_device_fops_release", JOB),
     "exiting": ("r", "exit_signals", JOB),
     "dumping": ("p", "do_coredump", JOB),
+    "teardown": ("p", "exit_mmap", None),
     "files_gone": ("p", "exit_files", JOB),
     "group_open": ("p", "vfio_group_fops_open", None),
     # A look reads `enable` first, so this times the agent's looks without changing the agent.
