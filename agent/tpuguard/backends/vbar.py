@@ -1,5 +1,6 @@
 """Every host metric from one GetHostMetrics call."""
 
+import time
 from collections.abc import Iterator
 
 import grpc
@@ -13,6 +14,8 @@ from tpuguard.wire.vbar_pb2 import Chip, HostMetrics
 from tpuguard.wire.vbar_types import QUANTITY_OF_TYPE
 
 QUANTITIES = frozenset({*QUANTITY_OF_TYPE.values(), Quantity.THROTTLE_SCORE, Quantity.ICI_LINK_HEALTH_SCORE})
+# gRPC goes on watching a connection for a moment after a handshake, and a second watch can trip it.
+FRESH_CONNECTION_SECONDS = 0.5
 
 
 class VbarBackend:
@@ -21,17 +24,30 @@ class VbarBackend:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._channel: grpc.Channel | None = None
+        self._answering_at: str | None = None
+        self._connected_at = 0.0
 
     def prepare(self) -> None:
-        # A new connection each turn follows a socket that was recreated.
-        self.close()
         address = vbar_address(self._settings)
-        self._channel = channel.open_channel(address)
+        # After silence a new channel follows a recreated socket at once, where the old one would back off.
+        if self._channel is None or address != self._answering_at:
+            self.close()
+            self._channel = channel.open_channel(address)
+        elif time.monotonic() - self._connected_at < FRESH_CONNECTION_SECONDS:
+            return
+        self._answering_at = None
         channel.connect(self._channel, address, self._settings.read_timeout)
+        self._answering_at, self._connected_at = address, time.monotonic()
 
     def read(self) -> Reading:
         assert self._channel is not None
-        return parse_reply(channel.call(self._channel, GET_HOST_METRICS, b"", self._settings.read_timeout))
+        try:
+            reply = channel.call(self._channel, GET_HOST_METRICS, b"", self._settings.read_timeout)
+        except ReadError as error:
+            if error.outcome in (Outcome.TIMEOUT, Outcome.UNAVAILABLE):
+                self._answering_at = None
+            raise
+        return parse_reply(reply)
 
     def close(self) -> None:
         if self._channel is not None:
