@@ -1,0 +1,85 @@
+"""Each part of the gate switched off in turn, against resets that are aimed at the agent's next read."""
+
+import contextlib
+import random
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+from unittest import mock
+
+from benchmarks.readers import CONNECT_SECONDS, Score, new_life, run_agent
+from tpuguard.app import Agent
+from tpuguard.guard import gate
+from tpuguard.host import holders
+from tpuguard.host.procfs import Process
+from tpuguard.loop import Loop
+from tpuguard.model import Hold
+
+Patch = Callable[[], contextlib.AbstractContextManager[Any]]
+
+
+def _without(*dropped: Hold) -> Patch:
+    holds = gate.holds
+    return lambda: mock.patch.object(gate, "holds", lambda *arguments: holds(*arguments) - set(dropped))
+
+
+def _without_descriptors() -> contextlib.AbstractContextManager[Any]:
+    recheck = holders._recheck
+
+    def trusting(claim: Any, device: Any, dropped: bool, process: Any, _link: Any) -> Any:
+        return recheck(claim, device, dropped, process, lambda _, n: _as_link(claim.descriptors[n]))
+
+    return mock.patch.object(holders, "_recheck", trusting)
+
+
+def _as_link(target: str) -> str:
+    return target if target.startswith("anon_inode") else f"/dev/{target}"
+
+
+def _without_last_look() -> contextlib.AbstractContextManager[Any]:
+    attempt = Loop._attempt
+
+    def blindly(loop: Loop) -> Any:
+        with mock.patch.object(loop, "_look"):
+            return attempt(loop)
+
+    return mock.patch.object(Loop, "_attempt", blindly)
+
+
+def _without_corruption() -> contextlib.AbstractContextManager[Any]:
+    observe = gate.observe
+    return mock.patch.object(
+        gate, "observe", lambda state, look, policy: observe(state, replace(look, corruption_at=None), policy)
+    )
+
+
+PARTS: dict[str, Patch] = {
+    "Nothing": contextlib.nullcontext,
+    "`settling`": _without(Hold.SETTLING),
+    "`idle` and `partly_held`": _without(Hold.IDLE, Hold.PARTLY_HELD),
+    "`holder_exiting`": _without(Hold.HOLDER_EXITING),
+    "`unbound`": _without(Hold.UNBOUND),
+    "`pod_changing`": _without(Hold.POD_CHANGING),
+    "`maintenance`": _without(Hold.MAINTENANCE),
+    "The plugin's log": _without_corruption,
+    "The holder's exit flags": lambda: mock.patch.object(Process, "dying", False),
+    "The holder's descriptors": _without_descriptors,
+    "The look right before the read": _without_last_look,
+    "The whole gate": _without(*Hold),
+}
+
+
+def aimed(patch: Patch, resets: int) -> Score:
+    with new_life(seed=2) as life, patch():
+        chance = random.Random(3)
+
+        def take_aim(agent: Agent) -> None:
+            def aim() -> float:
+                # Half while the request is in flight, and half from 1 ms to 0.3 s before it leaves.
+                leaves = agent.loop.ledger.pace.not_before + CONNECT_SECONDS
+                early = 10 ** chance.uniform(-3, -0.5) if chance.random() < 0.5 else -chance.uniform(0, 0.003)
+                return max(0.0, leaves - early - life.time.now())
+
+            life.aim = aim
+
+        return run_agent(life, life.mixed(resets, run_seconds=(65, 70)), prepare=take_aim)

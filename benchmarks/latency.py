@@ -1,0 +1,137 @@
+"""What takes how long: a look, a read's way to the server, a job's mmap, a scrape and the gateway."""
+
+import contextlib
+import json
+import mmap
+import os
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks import real_host
+from benchmarks.processes import TPUGUARD, get, isolated, result_of, start, until
+from benchmarks.tables import percentile, show
+from tpuguard.app import Agent
+from tpuguard.backends.vbar import VbarBackend
+from tpuguard.host.openers import find_openers
+from tpuguard.host.procfs import Procfs
+from tpuguard.model import Reading
+from tpuguard.settings import Endpoint, Settings
+from tpuguard.sim.journal import Journal
+from tpuguard.wire import GET_HOST_METRICS, channel
+
+FAST = ("--interval=1s", "--settle=1s", "--allow-fast-polling")
+READS = 500
+
+Row = tuple[str, list[float]]
+
+
+def _timed(action: Callable[[], object], times: int, pause: float = 0.0) -> list[float]:
+    seconds = []
+    for _ in range(times):
+        began = time.perf_counter()
+        action()
+        seconds.append(time.perf_counter() - began)
+        time.sleep(pause)
+    return seconds
+
+
+def _looks(root: Path, processes: int) -> Iterator[Row]:
+    with contextlib.closing(Agent(Settings(host_root=root), emit=lambda _: None)) as agent:
+        assert agent.signals.look().job_running
+        yield f"A steady look, {processes:,} processes", _timed(agent.signals.look, 2000)
+    procfs = Procfs(root)
+    yield "Peer: a walk of all their descriptors", _timed(lambda: find_openers(procfs, procfs.pids()), 10)
+
+
+def _look_to_arrival(root: Path, journal: Journal) -> Iterator[Row]:
+    settings = Settings(host_root=root, listen=Endpoint("127.0.0.1", 0), interval=0.1, settle=0.1)
+    looks = []
+
+    class Noting(VbarBackend):
+        def read(self) -> Reading:
+            looks.append(agent.loop.ledger.gate.look.time)
+            return super().read()
+
+    agent = Agent(settings, emit=lambda _: None, clock=time.monotonic, backend=Noting(settings))
+    first = len(journal.reads())
+    with agent.running():
+        until(lambda: len(looks) > READS, 300)
+    arrivals = [read.started for read in journal.reads()[first:]]
+    yield "From the last look's start to the read's arrival", [arrivals[n] - looks[n] for n in range(READS)]
+
+
+def _mmaps(root: Path, job_node: Path) -> Iterator[Row]:
+    """We are the job here: the oldest process with a device open. Rounds alternate, to cancel drift."""
+    alone, beside = list[float](), list[float]()
+    held = [os.open(node, os.O_RDONLY) for node in job_node.iterdir()]
+    for _ in range(3):
+        alone += _timed(lambda: mmap.mmap(-1, 2**20).close(), 10_000, 0.001)
+        with contextlib.ExitStack() as stack:
+            start(stack, *TPUGUARD, "run", "--host-root", root, *FAST)
+            until(lambda: get(real_host.AGENT))
+            beside += _timed(lambda: mmap.mmap(-1, 2**20).close(), 10_000, 0.001)
+            assert (
+                json.loads(get(real_host.AGENT.replace("metrics", "status")))["devices"][0]["holder"]["pid"]
+                == 1
+            )
+    for descriptor in held:
+        os.close(descriptor)
+    yield "The holder's mmap and munmap, beside the agent at 30 times its pace", beside
+    yield "Peer: the same, alone", alone
+
+
+def _twenty_clients(address: str) -> list[float]:
+    def poll(seed: int) -> list[float]:
+        with channel.open_channel(address) as connection:
+            channel.connect(connection, address, 5)
+            time.sleep(random.Random(seed).uniform(0.5, 0.55))
+            return _timed(lambda: channel.call(connection, GET_HOST_METRICS, b"", 5), 400, 0.05)
+
+    with ThreadPoolExecutor(20) as pool:
+        return [seconds for client in pool.map(poll, range(20)) for seconds in client]
+
+
+def _serving(root: Path) -> Iterator[Row]:
+    with contextlib.ExitStack() as stack:
+        gateway = f"unix://{root}/gateway.sock"
+        start(stack, *TPUGUARD, "run", "--host-root", root, "--settle=10s", "--gateway-address", gateway)
+        real_host.start_node_exporter(stack)
+        until(lambda: "0.7916" in get(real_host.AGENT))
+        yield "A scrape", _timed(lambda: get(real_host.AGENT), 300, 0.01)
+        yield "Peer: a scrape of node_exporter", _timed(lambda: get(real_host.NODE_EXPORTER), 300, 0.01)
+        yield "A gateway call, 20 clients at 20 a second", _twenty_clients(gateway)
+        yield "Peer: the simulated vBAR agent, whose read takes 2 ms", _twenty_clients(real_host.VBAR)
+
+
+def _measure(folder: Path, stack: contextlib.ExitStack) -> Iterator[Row]:
+    root = real_host.start_host(stack, folder, busy=True)
+    real_host.add_processes(stack, 300)
+    yield from _looks(root, 300)
+    yield from _look_to_arrival(root, Journal(folder / "sim"))
+    yield from _mmaps(root, folder / "sim/dev/vfio")
+    real_host.add_processes(stack, 2700)
+    yield from _looks(root, 3000)
+    yield from _serving(root)
+
+
+def main() -> None:
+    real_host.fetch_node_exporter()
+    show(("", "Median, ms", "p99, ms"), result_of(isolated(__name__), 900))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary, contextlib.ExitStack() as cleanup:
+        rows = _measure(Path(temporary), cleanup)
+        print(
+            json.dumps(
+                [
+                    (n, f"{1e3 * statistics.median(s):.3g}", f"{1e3 * percentile(s, 0.99):.3g}")
+                    for n, s in rows
+                ]
+            )
+        )

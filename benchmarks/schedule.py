@@ -1,0 +1,165 @@
+"""A seeded life of jobs on a simulated host and a virtual clock, with the truth about its resets."""
+
+import random
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
+from enum import Enum
+from pathlib import Path
+
+from tpuguard.cluster import Cluster, Container, Node, Pod
+from tpuguard.host.procfs import PF_EXITING
+from tpuguard.sim.host import Job, Script, SimHost
+from tpuguard.sim.journal import Journal
+from tpuguard.sim.virtual import VirtualTime
+
+# Longer than the settle time, so that settling alone cannot cover it.
+LONG = 70.0
+
+
+class Cause(Enum):
+    OPEN = "A job opens its chips"
+    BIG_CRASH = "Crash, 0.9 to 28 s of warning"
+    SMALL_CRASH = "Crash, 5 to 55 ms of warning"
+    CORE_DUMP = "Crash after a core dump"
+    CRASH_LOOP = "Crash loop"
+    FORKED = "The last forked worker dies"
+    REBIND = "A free chip is rebound"
+    DELETED = "Orderly close in a deleted pod"
+    MAINTENANCE = "Orderly close before maintenance"
+    REPEATED = "Reset after a corrupt read"
+    INSTANT_CRASH = "Crash, under 3 ms of warning"
+    CLOSE = "Orderly close"
+    REQUESTED = "Reset that the job asks for"
+
+
+UNANNOUNCED = (Cause.INSTANT_CRASH, Cause.CLOSE, Cause.REQUESTED)
+
+
+@dataclass
+class Reset:
+    began: float
+    ended: float
+    cause: Cause
+
+
+class _Truth(Journal):
+    def __init__(self, root: Path, life: "Life") -> None:
+        super().__init__(root)
+        self._life = life
+
+    def count_reset(self, *, begun: int = 0, ended: int = 0) -> None:
+        life = self._life
+        if begun:
+            life.resets.append(Reset(life.time.now(), float("inf"), life.cause))
+        else:
+            life.resets[-1].ended = life.time.now()
+
+
+class Life:
+    def __init__(self, root: Path, seed: int) -> None:
+        self.time = VirtualTime()
+        self.host = SimHost(root)
+        self.host.journal = _Truth(root, self)
+        self.host.start_vbar_agent()
+        self.chance = random.Random(seed)
+        self.resets: list[Reset] = []
+        self.jobs: list[tuple[float, float]] = []
+        self.cause = Cause.OPEN
+        self.cluster = Cluster((), Node())
+        self.corruption_at: float | None = None
+        # How long to wait before an event. By default, not at all.
+        self.aim: Callable[[], float] = lambda: 0.0
+
+    def mixed(self, resets: int, run_seconds: tuple[float, float]) -> Script:
+        while len(self.resets) < resets:
+            for cause in self.chance.sample(list(Cause)[1:], len(Cause) - 1):
+                for _ in range(3 if cause is Cause.CRASH_LOOP else 1):
+                    span = (2, 20) if cause is Cause.CRASH_LOOP else run_seconds
+                    yield from self.job(cause, self.chance.uniform(*span))
+
+    def job(self, cause: Cause, seconds: float) -> Script:
+        host, uniform = self.host, self.chance.uniform
+        # Sometimes long enough for an idle host to settle, with the pod already running.
+        yield from self._start_pod(LONG if self.chance.random() < 0.3 else uniform(1, 5))
+        job = host.new_job(devices=host.devices[:3] if cause is Cause.REBIND else None)
+        (job.process.folder / "cgroup").write_text("0::/poduid/container")
+        yield from self._announce(Cause.OPEN)
+        opening = host.open(job)
+        # `enable` may rise with almost no lead.
+        yield uniform(0, 2) * next(opening)
+        yield from opening
+        began = self.time.now()
+        yield seconds
+        job = yield from self._before_the_end(job, cause)
+        self.jobs.append((began, self.time.now()))
+        yield from self._end(job, cause)
+        # The kubelet finds out afterwards.
+        yield uniform(0.5, 2)
+        self.cluster = Cluster((), Node())
+        yield uniform(1, 10)
+
+    def _announce(self, cause: Cause) -> Script:
+        yield self.aim()
+        self.cause = cause
+
+    def _start_pod(self, seconds_until_it_opens: float) -> Script:
+        container = Container("jax", f"container{len(self.jobs)}", chips=4)
+        pod = Pod("uid", "ml", "train", containers=(container,), unsteady_since=self.time.now())
+        self.cluster = Cluster((pod,), Node())
+        yield self.chance.uniform(1, 5)
+        self.cluster = Cluster((replace(pod, containers=(replace(container, running=True),)),), Node())
+        yield seconds_until_it_opens
+
+    def _before_the_end(self, job: Job, cause: Cause) -> Generator[float, None, Job]:
+        host, uniform = self.host, self.chance.uniform
+        if cause is Cause.FORKED:
+            for _ in range(3):
+                worker = host.fork(job)
+                yield uniform(0.1, 2)
+                worker.remove()
+            heir = Job(host.fork(job), job.devices)
+            job.process.set_state("R", PF_EXITING)
+            job.process.close(*job.process.links)
+            yield uniform(0.1, 2)
+            job.process.remove()
+            yield uniform(1, 2 * LONG)
+            return heir
+        if cause is Cause.REBIND:
+            host.devices[3].unbind()
+            yield LONG
+            yield from self._announce(cause)
+            # vfio-pci resets nothing here, but a TPU's own driver may.
+            yield from host.reset()
+            host.devices[3].bind()
+        elif cause in (Cause.REQUESTED, Cause.REPEATED):
+            if cause is Cause.REPEATED:
+                self.corruption_at = self.time.now()
+                yield uniform(1, 20)
+            yield from self._announce(cause)
+            for _ in job.devices:
+                yield from host.reset()
+            yield uniform(1, 5)
+        elif cause is Cause.DELETED and self.cluster.pods:
+            self.cluster = Cluster((replace(self.cluster.pods[0], terminating=True),), Node())
+            yield uniform(0.1, 5)
+        elif cause is Cause.MAINTENANCE:
+            self.cluster = replace(self.cluster, node=Node(maintenance=True))
+            yield uniform(1, 20)
+        return job
+
+    def _end(self, job: Job, cause: Cause) -> Script:
+        host, uniform = self.host, self.chance.uniform
+        if cause in (Cause.CLOSE, Cause.DELETED, Cause.MAINTENANCE):
+            yield from self._announce(cause)
+            yield from host.close(job)
+            job.process.remove()
+            return
+        # Huge pages are freed at once, which leaves a core dump as the only warning.
+        instant = cause in (Cause.INSTANT_CRASH, Cause.CORE_DUMP)
+        gib = uniform(*((0, 0.025) if instant else (8, 256) if cause is Cause.BIG_CRASH else (0.05, 0.5)))
+        crash = host.crash(job, memory_gib=gib, core_dump_seconds=LONG if cause is Cause.CORE_DUMP else 0)
+        if cause is Cause.CORE_DUMP:
+            yield next(crash)
+        also_small = cause in (Cause.REBIND, Cause.REQUESTED, Cause.REPEATED)
+        yield from self._announce(Cause.SMALL_CRASH if also_small else cause)
+        yield from crash

@@ -1,0 +1,34 @@
+"""Short seeded runs of the race and of endurance. They count, and time nothing."""
+
+import contextlib
+
+from benchmarks import ablation, ordeal, race
+from benchmarks.endurance import Endurance
+from tpuguard.model import Outcome
+
+
+def test_the_agent_meets_no_announced_reset_and_a_poller_does():
+    _, scores = race.race(resets=100)
+    assert race.announced(scores["tpuguard"]) == 0 < race.announced(scores["3 s poller"])
+    assert scores["tpuguard"].reads > 20
+
+
+def test_resets_aimed_at_its_reads_are_avoided_only_with_the_gate():
+    whole, none = (ablation.aimed(ablation.PARTS[part], 100) for part in ("Nothing", "The whole gate"))
+    assert race.announced(whole) == 0 < race.announced(none)
+
+
+def test_nothing_grows_under_every_fault(root):
+    with contextlib.ExitStack() as stack:
+        endurance = Endurance(root, stack)
+        _, warm, last = endurance.run(cycles=900, checkpoints=3)
+        outcomes = set(endurance.agent.snapshot().tally.reads)
+    assert outcomes >= set(Outcome) - {Outcome.RACED, Outcome.UNAVAILABLE}
+    assert {"VbarAgentCrashed", "UnguardedCollector", "KubernetesUnavailable"} <= set(endurance.log)
+    assert last.descriptors <= warm.descriptors + 5
+    assert last.objects <= warm.objects + 2000
+    assert last.most_series < 150
+
+
+def test_the_promises_hold_under_slow_clients_a_blocked_log_and_a_stop(root):
+    assert [promise for promise, held in ordeal.run(root, stopped_seconds=1).items() if not held] == []
