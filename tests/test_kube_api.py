@@ -102,8 +102,18 @@ def test_a_fleet_spreads_out_as_soon_as_one_retry_has_failed(api, clock):
     assert min(second) < 15 < max(second) <= 30
 
 
-def test_a_restarted_server_is_listed_soon_but_one_that_loses_every_version_is_not(api, connection):
+def test_a_fleet_spreads_out_before_it_lists_a_server_that_restarted_quickly(api, clock):
+    waits = []
+    for _ in range(10):
+        connection = Connection(Settings(kubeconfig=api.kubeconfig), NODE, clock)
+        follow(api, connection)
+        waits.append(follow(api, connection, ("ERROR", {"code": 410})))
+    assert 5 < max(waits) <= 30
+
+
+def test_after_a_long_outage_a_list_follows_soon_unless_every_version_is_lost(api, connection):
     gone = ("ERROR", {"code": 410})
+    follow(api, connection)
     for _ in range(10):
         follow(api, connection)
         assert follow(api, connection, gone) <= 5

@@ -10,7 +10,8 @@ from tenacity import RetryCallState, Retrying, wait_chain, wait_random
 from tpuguard.kube.api import Api, ApiError, Json
 from tpuguard.model import Clock, Latest, T
 
-# Bookmarks come about once a minute, so a connection that is silent for this long is dead.
+# Bookmarks come about once a minute, so a connection that is silent for this long is probably dead. They also
+# stop if nothing of that kind changes in the whole cluster, and only reconnecting tells the two apart.
 SILENCE = 150.0
 WATCH_SECONDS = (900, 1800)
 # A watch that has lasted this long shows that the server is well again.
@@ -73,8 +74,9 @@ class Watch(Generic[T]):
                 self.error = self._believed(error)
                 self._start_expiry()
             elif resuming:
-                # This is how a restarted server answers. It is well, and our turn was already drawn by lot.
-                return _wait(1)
+                # This is how a restarted server answers. The fleet needs one wide wait before it lists, and
+                # has had none if the server was back in time for the first retry.
+                return _wait(2 if self._failures == 1 else 1)
         self._failures = 1 if self._clock() - began >= HEALTHY_AFTER else self._failures + 1
         return _wait(self._failures)
 
