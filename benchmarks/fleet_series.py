@@ -1,0 +1,99 @@
+"""A fleet's series, from the agent's golden page, labelled as the chart's PodMonitor would.
+
+Three quarters of the nodes are in slices of 64 hosts under a JobSet, and the rest run a pod each. Every job
+is replaced after an hour. One pool in ten is idle, and the vBAR agent has just crashed across one slice.
+"""
+
+import functools
+import math
+from collections.abc import Container, Iterator
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.cluster_programs import ROOT
+from benchmarks.prometheus import STEP, Series
+
+NODES, POOL_SIZE = 2000, 64
+PAGE = [
+    sample
+    for family in text_string_to_metric_families((ROOT / "tests/golden/metrics.prom").read_text())
+    for sample in family.samples
+]
+# The page is from outside a cluster, so it lacks tpu_workload_info.
+EXPORTED = len(PAGE) + 1
+FROM_SCRAPER = (
+    "up",
+    "scrape_duration_seconds",
+    "scrape_samples_scraped",
+    "scrape_samples_post_metric_relabeling",
+    "scrape_series_added",
+)
+_JOB_STEPS = 3600 // STEP
+# The longest window of a rule, but for one over tpuguard_build_info.
+RECENT = 900
+# Samples run ahead of the clock, in place of scrapes while the rules are timed.
+_AHEAD = 600
+_TENSORCORE = "tpu_tensorcore_utilization_ratio"
+
+
+@functools.cache
+def _values(steps: range, level: float, slope: float, phase: int | None) -> tuple[float, ...]:
+    if phase is None:
+        return tuple(level + slope * (step - steps.start) for step in steps)
+    return tuple(round(level * (0.9 + 0.1 * math.sin(step / 9 + phase)), 4) for step in steps)
+
+
+def _node(number: int, now: int, history: int, long_lived: Container[str]) -> Iterator[Series]:
+    node, pool = f"gke-tpu-{number:08x}", number // POOL_SIZE
+    idle, crashed, sliced = pool % 10 == 9, pool == 0, number < 0.75 * NODES
+    target = {"job": "tpuguard/tpuguard", "namespace": "tpuguard", "container": "tpuguard", "node": node}
+    target |= {"instance": f"10.{number // 250}.{number % 250}.2:10431", "pod": f"tpuguard-{number:05x}"}
+    # Steps count from now.
+    first, end = -history // STEP, _AHEAD // STEP
+    changes = [first, *range(first + 1 + pool * 7 % _JOB_STEPS, -1, _JOB_STEPS), end]
+    jobs: list[tuple[range, dict[str, str]]] = []
+    for run, steps in enumerate(map(range, changes, changes[1:])):
+        owner = {"workload_namespace": f"team-{pool % 8}", "workload_pod": f"job-{pool}-{run}-{number}"}
+        jobs.append((steps, owner))
+
+    def series(
+        name: str, labels: dict[str, str], level: float, slope: float = 0, during: range = range(first, end)
+    ) -> Iterator[Series]:
+        if steps := range(max(during.start, first if name in long_lived else -RECENT // STEP), during.stop):
+            values = _values(steps, level, slope, number % 16 if name.endswith("_ratio") else None)
+            gone = (None,) if steps.stop < end else ()
+            yield Series({"__name__": name} | labels | target, now + steps.start * STEP, values + gone)
+
+    for name, labels, value, *_ in PAGE:
+        if "chip" in labels and not idle:
+            for steps, owner in jobs:
+                yield from series(name, labels | owner, value, during=steps)
+        elif "chip" in labels:
+            yield from series(name, labels, 0) if name == _TENSORCORE else ()
+        elif name == "tpu_node_info":
+            place = {"node_pool": f"pool-{pool}", "topology": "16x16" if sliced else "2x2"}
+            yield from series(name, labels | place | {"zone": "us-east5-b", "capacity_type": "reserved"}, 1)
+        elif name == "tpu_device_state" and idle:
+            yield from series(name, labels | {"state": "idle"}, 1)
+        elif name == "tpuguard_hold" and labels["reason"] == "idle":
+            yield from series(name, labels, idle)
+        elif name == "tpuguard_reads_total" and labels["outcome"] == "ok":
+            yield from series(name, labels, 0, slope=not idle)
+        elif name == "tpuguard_vbar_agent_crashes_total" and crashed:
+            yield Series({"__name__": name} | target, now - 2 * STEP, (0, *[1] * end))
+        else:
+            yield from series(name, labels, value)
+    for run, (steps, owner) in enumerate(() if idle else jobs):
+        jobset = {"workload_jobset": f"job-{pool}-{run}"} if sliced else {}
+        yield from series("tpu_workload_info", owner | jobset | {"workload_container": "job"}, 1, 0, steps)
+    for name in FROM_SCRAPER:
+        yield from series(name, {}, 1)
+    target = {"job": "kube-state-metrics", "instance": "10.9.0.1:8080", "node": node}
+    yield from series("kube_node_status_allocatable", {"resource": "google_com_tpu"}, 4)
+    yield from series("kube_node_status_condition", {"condition": "Ready", "status": "true"}, 1)
+
+
+def fleet(now: int, history: int, long_lived: Container[str]) -> Iterator[Series]:
+    """The metrics in `long_lived` go back `history` seconds, and the others RECENT."""
+    for number in range(NODES):
+        yield from _node(number, now, history, long_lived)
