@@ -64,15 +64,16 @@ wheelhouse: $(VENV)/.agent
 lock: $(VENV)/.dev
 	$(COMPILE) pyproject.toml -o requirements/agent.txt
 	$(COMPILE) requirements/build.in -o requirements/build.txt
-	$(COMPILE) pyproject.toml --extra cloud requirements/dev.in -c requirements/agent.txt -o requirements/dev.txt
+	$(COMPILE) pyproject.toml --extra cloud --extra tensorboard requirements/dev.in -c requirements/agent.txt -o requirements/dev.txt
 
 $(VENV)/.agent: pyproject.toml requirements/agent.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) -c requirements/agent.txt -e .
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.agent requirements/dev.txt
+$(VENV)/.dev: $(VENV)/.agent requirements/dev.txt requirements/no-deps.txt
 	$(PIP) -r requirements/dev.txt
+	$(PIP) --no-deps -r requirements/no-deps.txt
 	touch $@
 
 $(PROTOC)/.done:

@@ -10,7 +10,7 @@ from tpuguard import __version__
 from tpuguard.model import SetupError, UnreachableError
 from tpuguard.text import printable
 
-COMMANDS = ("run", "status", "doctor", "diagnose", "demo", "sim")
+COMMANDS = ("run", "status", "doctor", "diagnose", "tensorboard", "profile", "demo", "sim")
 
 
 class _Commands(click.Group):

@@ -1,4 +1,4 @@
-"""The parts of procfs that never wait for a job: `stat`, `cgroup`, links and sockets."""
+"""The parts of procfs that do not wait for a running job: `stat`, `cgroup`, links and sockets."""
 
 import os
 from dataclasses import dataclass
