@@ -12,19 +12,27 @@ from tests.support.monitoring import (
     DASHBOARDS,
     RULES,
     expect,
+    grants,
     metrics_in,
     panels,
     promtool_test,
     queries,
     rules_in,
+    write_rules,
 )
 from tests.support.scraped import SCRAPERS, Agent, address, stored
 from tpuguard.outputs.metrics import METRICS
 
 EXPORTED = {metric.name for metric in METRICS}
-RECORDED = set(rules_in(RULES, "record")) | {"ALERTS"}
 FLEET, NODE = DASHBOARDS["tpuguard-fleet"], DASHBOARDS["tpuguard-node"]
 each_dashboard = pytest.mark.parametrize("dashboard", DASHBOARDS.values(), ids=list(DASHBOARDS))
+
+
+@pytest.fixture(scope="module")
+def rules(tmp_path_factory):
+    """The defaults with a grant, which two panels need."""
+    path = tmp_path_factory.mktemp("rules") / "rules.yaml"
+    return write_rules(path, *grants(("v6e-4", 100, "us-east5-b", True)))
 
 
 def named_by(dashboard):
@@ -70,20 +78,21 @@ def test_a_panels_unit_follows_its_metric(dashboard):
         }, panel["title"]
 
 
-def test_panels_name_only_metrics_that_exist_and_the_fleet_only_recorded_ones():
-    assert named_by(NODE) - EXPORTED - RECORDED == set()
-    assert named_by(FLEET) - RECORDED == set()
+def test_panels_name_only_metrics_that_exist_and_the_fleet_only_recorded_ones(rules):
+    recorded = set(rules_in(rules, "record")) | {"ALERTS"}
+    assert named_by(NODE) - EXPORTED - recorded == set()
+    assert named_by(FLEET) - recorded == set()
     assert "tpuguard_hold" in named_by(NODE)
 
 
 @pytest.mark.parametrize("scraper", SCRAPERS)
-def test_every_query_returns_data_whatever_the_scraper_calls_the_node(scraper, tmp_path):
+def test_every_query_returns_data_whatever_the_scraper_calls_the_node(scraper, rules, tmp_path):
     agent = Agent("n1", pod="pod-1").owns_chips().set("tpuguard_vbar_agent_crashes_total", 1, 2)
     agent.set("tpuguard_reads_total", 9, 2, outcome="ok")
     node = {"plain": address("pod-1"), "managed-by-pod": "pod-1"}.get(scraper, "n1")
     found = [text for dashboard in DASHBOARDS.values() for _, text in queries(dashboard, node)]
     checks = [expect(f"group({text})", 4, ({}, 1)) for text in found]
-    promtool_test(tmp_path, RULES, stored(scraper, EXPORTED, [agent, Agent("n2").idle()]), checks)
+    promtool_test(tmp_path, rules, stored(scraper, EXPORTED, [agent, Agent("n2").idle()]), checks)
 
 
 def test_the_node_view_shows_one_node_of_one_cluster_once(tmp_path):

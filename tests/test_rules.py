@@ -9,6 +9,7 @@ from tests.support.chart import ROOT, refusal, render
 from tests.support.monitoring import (
     RULES,
     expect,
+    grants,
     groups_in,
     metrics_in,
     promtool_test,
@@ -22,14 +23,17 @@ from tpuguard.outputs.metrics import METRICS
 CRASHES = "tpuguard_vbar_agent_crashes_total"
 TENSORCORE = "tpu_tensorcore_utilization_ratio"
 FROM_ELSEWHERE = {"up", "kube_node_status_allocatable", "kube_node_status_condition"}
+# Their faults are in test_quota.py.
+NEED_GRANTS = {"GrantNearLimit", "OutsideGrants"}
 LINK = {"chip": "1", "port": "tray1.chip1.ici2.int"}
 
 
 @pytest.fixture(scope="module")
 def rules(tmp_path_factory):
-    """The defaults, with the one alert that is off turned on."""
+    """The defaults, with the one alert that is off turned on, and a grant."""
     path = tmp_path_factory.mktemp("rules") / "rules.yaml"
-    return write_rules(path, "alerts.ChipsHeldIdle.enabled=true", "alerts.ChipsHeldIdle.for=25m")
+    idle = ("alerts.ChipsHeldIdle.enabled=true", "alerts.ChipsHeldIdle.for=25m")
+    return write_rules(path, *idle, *grants(("v6e-4", 1, "us-east5-b", True)))
 
 
 def used_by(rules):
@@ -113,7 +117,7 @@ def test_each_fault_fires_its_alert_and_no_normal_case_fires_any(scraper, rules,
 
 
 def test_every_alert_has_a_fault_above(rules):
-    assert {alert for alert, _ in faults().values()} == set(rules_in(rules, "alert"))
+    assert {alert for alert, _ in faults().values()} == set(rules_in(rules, "alert")) - NEED_GRANTS
 
 
 def test_a_crash_pages_once_under_the_job_that_it_ended_and_in_its_own_cluster(tmp_path):
@@ -228,7 +232,7 @@ def test_only_a_crash_pages_and_held_but_idle_is_off(rules):
     assert [name for name in alerts if alerts[name]["labels"]["severity"] == "critical"] == [
         "VbarAgentCrashed"
     ]
-    assert set(alerts) - set(rules_in(RULES, "alert")) == {"ChipsHeldIdle"}
+    assert set(alerts) - set(rules_in(RULES, "alert")) == {"ChipsHeldIdle", *NEED_GRANTS}
 
 
 def test_every_alert_of_the_rules_and_of_the_log_has_a_runbook_section(rules):

@@ -298,6 +298,43 @@ groups:
       )
     record: node:tpu_tensorcore_utilization_vs_jobset:bottom3
 - interval: 30s
+  name: tpuguard-quota
+  rules:
+  - expr: |
+      label_replace(label_replace(label_replace(
+        topk by (project_id, location, cluster, node) (1, group by (project_id, location, cluster, node, generation, zone, capacity_type) (
+          label_replace(label_join(tpu_node_info{generation!="", zone!="", capacity_type!=""}, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          or on (project_id, location, cluster, node)
+          label_replace(label_join(last_over_time(tpu_node_info{generation!="", zone!="", capacity_type!=""}[10m]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          or on (project_id, location, cluster, node)
+          label_replace(label_join(tpu_node_info, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+        )),
+        "generation", "unknown", "generation", ""), "zone", "unknown", "zone", ""),
+        "capacity_type", "unknown", "capacity_type", "")
+    record: node:tpu_placement:info
+  - expr: |
+      sum by (project_id, location, cluster, node_pool, generation, zone, capacity_type) (
+        node:tpu_chips:max
+        * on (project_id, location, cluster, node) group_left (generation, zone, capacity_type)
+        topk by (project_id, location, cluster, node) (1, node:tpu_placement:info)
+      )
+    record: placement:tpu_chips:sum
+  - expr: |
+      2 * placement:tpu_chips:sum{generation=~"v2|v3|v4|v5p|7x"}
+      or placement:tpu_chips:sum{generation=~"v5e|v6e"}
+    record: placement:tpu_cores:sum
+  - expr: |
+      sum by (project_id, location, cluster, node_pool, generation, zone, capacity_type) (
+        node:tpu_chips_held:max
+        * on (project_id, location, cluster, node) group_left (generation, zone, capacity_type)
+        topk by (project_id, location, cluster, node) (1, node:tpu_placement:info)
+      )
+    record: placement:tpu_chips_held:sum
+  - expr: |
+      2 * placement:tpu_chips_held:sum{generation=~"v2|v3|v4|v5p|7x"}
+      or placement:tpu_chips_held:sum{generation=~"v5e|v6e"}
+    record: placement:tpu_cores_held:sum
+- interval: 30s
   name: tpuguard-race
   rules:
   - alert: VbarAgentCrashed

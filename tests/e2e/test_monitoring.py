@@ -3,7 +3,7 @@ import time
 
 from tests.e2e.kubectl import get, until
 from tests.e2e.release import NAMESPACE, install
-from tests.support.monitoring import DASHBOARDS, groups_in, queries, write_rules
+from tests.support.monitoring import DASHBOARDS, grants, groups_in, queries, write_rules
 
 LASTING = ("UnguardedCollector", "MetricsHeld", "AgentBlind", "ChipUnbound", "NoChips", "AgentMissing")
 
@@ -13,7 +13,7 @@ def test_faults_fire_their_alerts_and_every_dashboard_query_has_data(node, start
     agent = install("monitoring.dashboards.enabled=true")
     agent.after_more_reads()
     settings = ("rules.interval=1s", *(f"alerts.{name}.for=5s" for name in LASTING))
-    rules = write_rules(tmp_path / "rules.yaml", *settings)
+    rules = write_rules(tmp_path / "rules.yaml", *settings, *grants(("v6e-4", 4, "us-east5-b", True)))
     prometheus = start_prometheus(rules)
 
     def firing(name):
@@ -24,6 +24,9 @@ def test_faults_fire_their_alerts_and_every_dashboard_query_has_data(node, start
     assert prometheus.ask("alerts")["alerts"] == []
     assert prometheus.query("node_pool:tpu_chips_held:sum") == [
         ({"__name__": "node_pool:tpu_chips_held:sum", "node_pool": "pool-a"}, 4)
+    ]
+    assert prometheus.query("max by (zone) (grant:tpu_cores_present:ratio)") == [
+        ({"zone": "us-east5-b"}, 0.25)
     ]
 
     node.inject("checksum")

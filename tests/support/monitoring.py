@@ -24,6 +24,15 @@ def write_rules(path, *settings):
     return path
 
 
+def grants(*listed):
+    """Settings for write_rules, from (type, count, zone, preemptible)."""
+    return [
+        f"grants[{index}].{field}={str(value).lower()}"
+        for index, grant in enumerate(listed)
+        for field, value in zip(("type", "count", "zone", "preemptible"), grant, strict=True)
+    ]
+
+
 def groups_in(path):
     return yaml.safe_load(path.read_text())["groups"]
 

@@ -67,6 +67,15 @@ class Agent:
                 labels |= {"workload_namespace": "ml", "workload_pod": f"{jobset}-{self.node}"}
         return self
 
+    def place(self, generation, zone, capacity_type):
+        for name, labels, _ in self._series:
+            if name == "tpu_node_info":
+                labels |= {"generation": generation, "zone": zone, "capacity_type": capacity_type}
+                # A scraper drops empty labels.
+                for label in [label for label, value in labels.items() if not value]:
+                    del labels[label]
+        return self
+
     def build(self, backend="vbar", mode="read"):
         self.set("tpuguard_build_info", None)
         return self.add("tpuguard_build_info", 1, backend=backend, mode=mode)

@@ -4,7 +4,7 @@ from grafana_foundation_sdk.builders import table
 from grafana_foundation_sdk.models import dashboard as model
 
 from .board import CLUSTER, CLUSTER_LABELS, IN_CLUSTER, Rows, board, filter_variable
-from .panels import graph, listing, number
+from .panels import Queries, graph, listing, number
 
 _CHOSEN = f'{IN_CLUSTER}, node_pool=~"$node_pool"'
 _FIRING = f'service="tpuguard", alertstate="firing", node!="", {_CHOSEN}'
@@ -99,6 +99,45 @@ def _use() -> Rows:
     }
 
 
+def _by_place(what: str) -> Queries:
+    place = "generation, zone, capacity_type"
+    legend = "{{generation}} {{zone}} {{capacity_type}}"
+    present = f"topk(20, sum by ({place}) ({_chosen(f'placement:tpu_{what}:sum')}))"
+    held = f"sum by ({place}) ({_chosen(f'placement:tpu_{what}_held:sum')})"
+    return {f"{legend} present": present, f"{legend} in use": f"{held} and {present}"}
+
+
+def _quota() -> Rows:
+    largest = "by generation, zone and capacity type, for the 20 largest at each moment."
+    outside = _chosen("placement:tpu_cores_outside_grants:sum")
+    return {
+        "Quota and placement": [
+            graph("Chips by placement", f"Chips present and held, {largest}", _by_place("chips"), "none"),
+            graph(
+                "Cores by placement",
+                f"Cores present and held, {largest} A v5e or v6e chip has one core, and the others two.",
+                _by_place("cores"),
+                "none",
+            ),
+            listing(
+                "Grants",
+                "Cores present, held or not, as a share of those granted. The filters above do not apply, "
+                "and nodes of unknown zone or capacity type are left out.",
+                "sort_desc(topk(100, max by (generation, zone, preemptible) "
+                "(grant:tpu_cores_present:ratio)))",
+                {"generation": "Generation", "zone": "Zone", "preemptible": "Preemptible", "Value": "Used"},
+                "percentunit",
+            ).no_value("No grant is listed"),
+            graph(
+                "Cores outside every grant",
+                "Cores whose generation, zone and capacity type match no grant. They may be billed.",
+                {"outside": f"sum({outside}) or 0 * sum(grant:tpu_cores:limit)"},
+                "none",
+            ).no_value("No grant is listed"),
+        ]
+    }
+
+
 def _reads() -> Rows:
     return {
         "Why values are missing": [
@@ -121,4 +160,4 @@ def _reads() -> Rows:
 def build() -> model.Dashboard:
     pool = filter_variable("node_pool", "Pool", f"node_pool:tpu_nodes:count{{{IN_CLUSTER}}}")
     description = "Chips, workloads and alerts across every TPU node. It needs tpuguard's rules."
-    return board("Fleet", description, pool, {**_now(), **_use(), **_reads()})
+    return board("Fleet", description, pool, {**_now(), **_use(), **_quota(), **_reads()})

@@ -161,6 +161,13 @@ monitoring:
     ChipThrottled: {enabled: true, for: 15m, score: 1}
     # Every chip's TensorCore utilisation is below the ratio. Off, since a quiet model server looks the same.
     ChipsHeldIdle: {enabled: false, for: 2h, ratio: 0.01}
+    # These two need `grants`. The ratio is the cores present as a share of those granted.
+    GrantNearLimit: {enabled: true, for: 15m, ratio: 0.9}
+    OutsideGrants: {enabled: true, for: 10m}
+
+  # The TPUs that you were granted. Spot counts as preemptible. For example:
+  #   - {type: v2-8, count: 100, zone: us-central1-f, preemptible: true}
+  grants: []
 
   # A ConfigMap for Grafana's sidecar. The dashboards need the rules.
   dashboards:

@@ -16,6 +16,7 @@
 {{- include "tpuguard.checkApi" . -}}
 {{- include "tpuguard.checkMemory" . -}}
 {{- include "tpuguard.checkExtras" . -}}
+{{- $_ := include "tpuguard.grants" . -}}
 {{- end }}
 
 {{- define "tpuguard.checkPace" -}}

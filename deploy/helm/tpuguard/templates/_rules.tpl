@@ -1,6 +1,7 @@
 {{/*
 The one source of every rule. Each file in rules/ is a template for one group, and sees `alerts` (the values
-under monitoring.alerts) and `node`, the labels that identify a node. An alert there has these fields:
+under monitoring.alerts), `grants` (see _grants.tpl) and `node`, the labels that identify a node. An alert there
+has these fields:
 
   alert, expr, severity, summary
   description     <label> stands for that label's value
@@ -12,6 +13,7 @@ In a file with `perNode: true`, each alert is given its node's pool and JobSet.
 {{- $monitoring := .Values.monitoring -}}
 {{- $cluster := "project_id, location, cluster" -}}
 {{- $scope := dict "alerts" $monitoring.alerts "cluster" $cluster "node" (print $cluster ", node") "Template" .Template -}}
+{{- $_ := set $scope "grants" (include "tpuguard.grants" . | fromJson) -}}
 {{- $groups := list -}}
 {{- range $path, $_ := .Files.Glob "rules/*.yaml" -}}
   {{- $file := tpl ($.Files.Get $path) $scope | fromYaml -}}
