@@ -34,7 +34,11 @@ def check(folder, rules, agents, *checks, scraper="operator"):
 
 def test_sixteen_v2_8_count_as_128_cores_and_one_in_the_wrong_zone_fires(rules, tmp_path):
     agents = [host(f"n{number}") for number in range(14)]
-    agents += [host("spot", capacity_type="spot"), host("idle").idle(), host("stray", zone="us-central1-b")]
+    agents += [
+        host("flex", capacity_type="flex-start"),
+        host("idle").idle(),
+        host("stray", zone="us-central1-b"),
+    ]
     fired = {"alertname": "OutsideGrants", "generation": "v2", "zone": "us-central1-b"}
     totals = {"chips": 64, "chips_held": 60, "cores": 128, "cores_held": 120}
     check(

@@ -25,6 +25,7 @@ TENSORCORE = "tpu_tensorcore_utilization_ratio"
 FROM_ELSEWHERE = {"up", "kube_node_status_allocatable", "kube_node_status_condition"}
 # Their faults are in test_quota.py.
 NEED_GRANTS = {"GrantNearLimit", "OutsideGrants"}
+LINKS = "tpu_ici_link_health_score"
 LINK = {"chip": "1", "port": "tray1.chip1.ici2.int"}
 
 
@@ -68,6 +69,10 @@ def faults():
         ("ChipMissing", Agent("short").set("tpu_chips", 3), Agent("whole", pool="short")),
         ("NoChips", Agent("empty").hold("no_chips").set("tpu_device_state", None).set("tpu_chips", 0)),
         ("IciLinkUnhealthy", Agent("link").set("tpu_ici_link_health_score", 7, 10, **LINK)),
+        (
+            "IciLinkUnhealthy",
+            Agent("restarts").set(LINKS, 7, 10, **LINK).set(LINKS, None, 16, 18).set(LINKS, None, 24, 26),
+        ),
         ("ChipThrottled", Agent("throttled").set("tpu_throttle_score", 3, 10, chip="2")),
         ("ChipsHeldIdle", Agent("forgotten").set(TENSORCORE, 0)),
     ]

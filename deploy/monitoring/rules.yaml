@@ -191,7 +191,7 @@ groups:
     expr: |
       (
         max by (project_id, location, cluster, node, chip, port) (
-          label_replace(label_join(tpu_ici_link_health_score >= 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(last_over_time(tpu_ici_link_health_score[4m]) >= 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         )
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
@@ -212,7 +212,7 @@ groups:
     expr: |
       (
         max by (project_id, location, cluster, node, chip) (
-          label_replace(label_join(tpu_throttle_score >= 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(last_over_time(tpu_throttle_score[4m]) >= 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         )
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)

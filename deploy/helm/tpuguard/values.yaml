@@ -165,7 +165,7 @@ monitoring:
     GrantNearLimit: {enabled: true, for: 15m, ratio: 0.9}
     OutsideGrants: {enabled: true, for: 10m}
 
-  # The TPUs that you were granted. Spot counts as preemptible. For example:
+  # The TPUs that you were granted. Spot and flex-start count as preemptible. For example:
   #   - {type: v2-8, count: 100, zone: us-central1-f, preemptible: true}
   grants: []
 

@@ -31,13 +31,14 @@ rules:
         {{ include "withNode" `tpuguard_hold{reason="no_chips"} == 1` }}
       )
 
+  # These two look back, or a job that keeps restarting over the fault would keep resetting their wait.
   - alert: IciLinkUnhealthy
     severity: warning
     summary: A link between chips is unhealthy.
     description: The link <port> of chip <chip> on <node> is unhealthy.
     expr: |
       max by ({{ .node }}, chip, port) (
-        {{ include "withNode" (print `tpu_ici_link_health_score >= ` .alerts.IciLinkUnhealthy.score) }}
+        {{ include "withNode" (print `last_over_time(tpu_ici_link_health_score[4m]) >= ` .alerts.IciLinkUnhealthy.score) }}
       )
 
   - alert: ChipThrottled
@@ -46,7 +47,7 @@ rules:
     description: Chip <chip> on <node> is throttled, and may be slowing its whole slice.
     expr: |
       max by ({{ .node }}, chip) (
-        {{ include "withNode" (print `tpu_throttle_score >= ` .alerts.ChipThrottled.score) }}
+        {{ include "withNode" (print `last_over_time(tpu_throttle_score[4m]) >= ` .alerts.ChipThrottled.score) }}
       )
 
   - alert: ChipsHeldIdle

@@ -42,7 +42,7 @@ rules:
   # Quota is spent by chips that exist, held or not. Those of unknown place are neither in a grant nor outside.
   {{- $cores := `label_replace(label_replace(
           placement:tpu_cores:sum{zone!="unknown", capacity_type!="unknown"},
-          "preemptible", "false", "capacity_type", ".*"), "preemptible", "true", "capacity_type", "spot|preemptible")` }}
+          "preemptible", "false", "capacity_type", ".*"), "preemptible", "true", "capacity_type", "spot|preemptible|flex-start")` }}
   {{- $limit := printf "max by (%s) (grant:tpu_cores:limit)" $grant }}
   # Clusters share a grant, so here they are added up.
   - record: grant:tpu_cores_present:ratio
