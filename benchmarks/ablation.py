@@ -53,6 +53,7 @@ def _without_corruption() -> contextlib.AbstractContextManager[Any]:
     )
 
 
+MINIMAL = "procfs and the plugin's log: the minimal profile"
 PARTS: dict[str, Patch] = {
     "Nothing": contextlib.nullcontext,
     "`settling`": _without(Hold.SETTLING),
@@ -65,11 +66,12 @@ PARTS: dict[str, Patch] = {
     "The holder's exit flags": lambda: mock.patch.object(Process, "dying", False),
     "The holder's descriptors": _without_descriptors,
     "The look right before the read": _without_last_look,
+    MINIMAL: contextlib.nullcontext,
     "The whole gate": _without(*Hold),
 }
 
 
-def aimed(patch: Patch, resets: int) -> Score:
+def aimed(patch: Patch, resets: int, holders: str = "procfs") -> Score:
     with new_life(seed=2) as life, patch():
         chance = random.Random(3)
 
@@ -82,4 +84,4 @@ def aimed(patch: Patch, resets: int) -> Score:
 
             life.aim = aim
 
-        return run_agent(life, life.mixed(resets, run_seconds=(65, 70)), prepare=take_aim)
+        return run_agent(life, life.mixed(resets, run_seconds=(65, 70)), holders=holders, prepare=take_aim)

@@ -32,6 +32,8 @@ _ON_RAW_SERIES = {
     " * on (node) group_left (node_pool) tpu_node_info)",
     "Reads, by outcome": "sum by (outcome) (rate(tpuguard_reads_total[5m]))",
 }
+# Empty with the shipped rules, which list no grant.
+_NEED_GRANTS = ("Grants", "Cores outside every grant")
 _TIMES = ("Median, ms", "Worst, ms", f"Under {TARGET:.0f} s")
 
 
@@ -125,6 +127,8 @@ def _time_panels(prometheus: Prometheus, dashboard: Mapping[str, Any], history: 
 
     ours, peers = {}, {}
     for title, path, query in _requests(dashboard, history):
+        if title.partition(":")[0] in _NEED_GRANTS:
+            continue
         ours[title] = timed(path, query)
         # A variable may be empty: only managed Prometheus sets the project, location and cluster.
         if "query" in query and not ours[title][0]:

@@ -76,7 +76,9 @@ def _show_race(life: Life, scores: dict[str, Score]) -> None:
 
 
 def _ablate(part: str) -> tuple[object, ...]:
-    score = ablation.aimed(ablation.PARTS[part], AIMED_RESETS)
+    score = ablation.aimed(
+        ablation.PARTS[part], AIMED_RESETS, "pods" if part == ablation.MINIMAL else "procfs"
+    )
     return part, announced(score), *(score.in_reset[cause] for cause in UNANNOUNCED)
 
 
