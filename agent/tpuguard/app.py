@@ -96,6 +96,8 @@ class Agent:
             faults=dict(self._faults),
             scan=self.collectors.latest,
             gateway=self.gateway.state if self.gateway else None,
+            zone=self.settings.zone,
+            capacity_type=self.settings.capacity_type,
         )
         return assemble(self.loop.ledger, sources, self._clock())
 

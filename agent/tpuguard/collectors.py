@@ -1,11 +1,21 @@
-"""Other programs that read TPU metrics: how to know them, and what to tell their owners."""
+"""Other programs that read TPU metrics: how to know them, and what to tell their owners.
+
+The scan that finds them also learns a holder's Slurm job.
+"""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 ADDRESS_VARIABLE = "VBAR_CONTROL_SERVICE_URL"
+SLURM_VARIABLE = "SLURM_JOB_ID"
+
+_JOB_ID = "[1-9][0-9]{0,9}"
+# cgroup v1, then v2. A host with several slurmd adds the node's name to either.
+_JOB_CGROUP = re.compile(
+    rf"/(?:slurm(?:_[^/\n]+)?/uid_[0-9]+|(?:[^/\n]+_)?slurmstepd\.scope)/job_({_JOB_ID})(?:/|$)", re.MULTILINE
+)
 
 
 class Kind(StrEnum):
@@ -33,6 +43,19 @@ class Scan:
     collectors: tuple[Collector, ...]
     # False if some process was hidden from us, so that finding none proves nothing.
     complete: bool
+    # A holder's pid and start time -> the Slurm job that its environment names.
+    slurm_jobs: Mapping[tuple[int, int], str] = field(default_factory=dict)
+
+
+def slurm_job_of_cgroup(cgroup: str) -> str:
+    """Empty from Slurm 26.05, whose folder names are opaque."""
+    match = _JOB_CGROUP.search(cgroup)
+    return match[1] if match else ""
+
+
+def slurm_job_of_variable(value: str) -> str:
+    """The job chooses this text, and it becomes a label."""
+    return value if re.fullmatch(_JOB_ID, value) else ""
 
 
 _PROGRAMS = {

@@ -10,6 +10,7 @@ T = TypeVar("T")
 Clock = Callable[[], float]
 
 MISSED_TURNS = 3
+CAPACITY_TYPES = ("on-demand", "reserved", "spot", "preemptible", "flex-start")
 
 
 class Hold(StrEnum):
@@ -288,6 +289,7 @@ class Workload:
     container: str = ""
     jobset: str = ""
     labels: tuple[tuple[str, str], ...] = ()
+    slurm_job: str = ""
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ class Settings:
     node_name: str | None = None
     no_kubernetes: bool = False
     kubeconfig: Path | None = None
+    zone: str | None = None
+    capacity_type: str | None = None
     holders: str = "procfs"
     pod_labels: tuple[str, ...] = ()
     no_events: bool = False

@@ -36,6 +36,9 @@ class Sources:
     faults: Mapping[str, str] = field(default_factory=dict)
     scan: Latest[Scan] | None = None
     gateway: GatewayState | None = None
+    # From the flags, which win over the Node's labels.
+    zone: str | None = None
+    capacity_type: str | None = None
 
 
 @dataclass(frozen=True)
@@ -106,8 +109,8 @@ def assemble(ledger: Ledger, sources: Sources, now: float) -> Snapshot:
         sighted_at=ledger.sighted_at,
         runtime_problem=runtime.problem if runtime else None,
         cluster=cluster,
-        node=_node(cluster, look),
-        workloads=workloads(look, cluster.pods or ()),
+        node=_node(sources, look),
+        workloads=workloads(look, cluster.pods or (), scan),
         owner=sole_owner(look, cluster.pods or ()),
         vbar_container=vbar[1] if vbar else None,
         plugin_checksum_errors=sources.plugin_checksum_errors,
@@ -118,8 +121,11 @@ def assemble(ledger: Ledger, sources: Sources, now: float) -> Snapshot:
     )
 
 
-def _node(cluster: Cluster, look: Look) -> Node:
-    node = cluster.node or Node()
+def _node(sources: Sources, look: Look) -> Node:
+    node = sources.cluster.node or Node()
+    node = replace(
+        node, zone=sources.zone or node.zone, capacity_type=sources.capacity_type or node.capacity_type
+    )
     return replace(node, generation=look.devices[0].generation.name) if look.devices else node
 
 

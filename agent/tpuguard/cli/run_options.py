@@ -10,7 +10,7 @@ import click
 
 from tpuguard.backends.fake import STEPS
 from tpuguard.cli.types import ADDRESS, DURATION, ENDPOINT, HOST, PCI_IDS, URL, Parsed, matching
-from tpuguard.model import SetupError
+from tpuguard.model import CAPACITY_TYPES, SetupError
 from tpuguard.settings import VBAR_PORT, VBAR_SOCKET, Settings, label_name
 
 FLOOR = 10.0
@@ -103,6 +103,16 @@ OPTIONS = (
     ),
     _option("--no-kubernetes", "Never use the Kubernetes API.", is_flag=True),
     _option("--kubeconfig", "How to reach the API. Without it: the pod's service account.", type=_FILE),
+    _option(
+        "--zone",
+        "The zone on tpu_node_info. Without it: the Node's label, if any.",
+        type=Parsed("zone", matching(r"[a-z]+(-[a-z0-9]+){2,3}"), "a zone, such as us-central1-f"),
+    ),
+    _option(
+        "--capacity-type",
+        "The capacity_type on tpu_node_info. Without it: from the Node's labels, if any.",
+        type=click.Choice(CAPACITY_TYPES),
+    ),
     _option(
         "--holders",
         "With pods, running TPU containers stand in for the holders. That needs no procfs, and is less safe.",

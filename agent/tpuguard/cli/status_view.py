@@ -66,7 +66,9 @@ def _job(status: Status) -> Iterator[Row]:
     for job in status["workloads"]:
         pod = job["workload_pod"] and f"{job['workload_namespace']}/{job['workload_pod']}"
         jobset = job["workload_jobset"] and f"JobSet {job['workload_jobset']}"
-        yield "Job", ", ".join(filter(None, (pod, jobset))), ""
+        # An older agent has no such key.
+        slurm = job.get("slurm_job") and f"Slurm job {job['slurm_job']}"
+        yield "Job", ", ".join(filter(None, (pod, jobset, slurm))), ""
 
 
 def _chips(status: Status) -> Table | Text:

@@ -5,12 +5,14 @@ loading a library. One that has a chip open is left alone until it is a settled 
 examined once: a reader inside its `maps` slows it, and inherits its teardown if it dies.
 """
 
+import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from tpuguard.collectors import (
     ADDRESS_VARIABLE,
+    SLURM_VARIABLE,
     Collector,
     Kind,
     Scan,
@@ -18,6 +20,8 @@ from tpuguard.collectors import (
     is_gateway,
     known_poller,
     programs,
+    slurm_job_of_cgroup,
+    slurm_job_of_variable,
 )
 from tpuguard.host import process_memory
 from tpuguard.host.census import Census
@@ -32,6 +36,10 @@ _NEVER = (VBAR_AGENT_NAME, *DEVICE_PLUGIN_NAMES)
 _OUR_CHILD = "libtpu_child.py"
 _ONLY_TALK = {"--help", "--version"}
 _DATADOG_NAMES = ("agent", "datadog-agent")
+_SKIP_VARIABLE = "MLRUN_SKIP_LIBTPU"
+_VARIABLES = (ADDRESS_VARIABLE, _SKIP_VARIABLE, SLURM_VARIABLE)
+
+_Environment = Callable[[], Mapping[str, str]]
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,7 @@ class _Verdict:
     process: Process
     collector: Collector | None
     final: bool = False
+    slurm_job: str = ""
 
 
 class CollectorScan:
@@ -50,7 +59,7 @@ class CollectorScan:
         self._denied: set[int] = set()
 
     def scan(self, now: float, settled: tuple[Holder, ...]) -> Scan:
-        census, holders = self._census, {(holder.pid, holder.start_time) for holder in settled}
+        census, holders = self._census, {(holder.pid, holder.start_time): holder for holder in settled}
         pids = census.everyone(now) if census.everyone_due(now) else census.newcomers(now)
         pids |= {pid for pid, verdict in self._verdicts.items() if verdict.collector}
         pids |= {pid for pid, _ in holders}
@@ -65,9 +74,12 @@ class CollectorScan:
                 continue
             except OSError:
                 self._denied.add(pid)
-        return Scan(tuple(_without_copies(self._verdicts)), complete=not self._denied)
+        jobs = {(pid, v.process.start_time): v.slurm_job for pid, v in self._verdicts.items() if v.slurm_job}
+        return Scan(tuple(_without_copies(self._verdicts)), complete=not self._denied, slurm_jobs=jobs)
 
-    def _judge(self, pid: int, before: _Verdict | None, holders: set[tuple[int, int]]) -> _Verdict | None:
+    def _judge(
+        self, pid: int, before: _Verdict | None, holders: Mapping[tuple[int, int], Holder]
+    ) -> _Verdict | None:
         process = self._procfs.process(pid)
         if not process or process.dying or process.flags & PF_KTHREAD or process.name in _NEVER:
             return None
@@ -85,18 +97,23 @@ class CollectorScan:
             return _Verdict(process, replace(known, holds_chips=True)) if known else None
         if before and not holds and not _changed(before.process, process):
             return before
-        collector = self._examine(process)
-        return _Verdict(process, collector and replace(collector, holds_chips=holds), final=holds)
+        # Read only if some question needs it, and then once for them all.
+        environment = functools.cache(lambda: process_memory.variables(self._procfs, pid, _VARIABLES))
+        collector = self._examine(process, environment)
+        unnamed = holds and not slurm_job_of_cgroup(holders[pid, process.start_time].cgroup)
+        job = slurm_job_of_variable(environment()[SLURM_VARIABLE]) if unnamed else ""
+        collector = collector and replace(collector, holds_chips=holds)
+        return _Verdict(process, collector, final=holds, slurm_job=job)
 
-    def _examine(self, process: Process) -> Collector | None:
+    def _examine(self, process: Process, environment: _Environment) -> Collector | None:
         procfs, pid = self._procfs, process.pid
         arguments = process_memory.arguments(procfs, pid)
         if _OUR_CHILD in programs(arguments) or _ONLY_TALK & set(" ".join(arguments).split()):
             return None
-        kind = known_poller(process.name, arguments) or self._datadog(process) or self._sdk(pid)
+        kind = known_poller(process.name, arguments) or self._datadog(process) or self._sdk(pid, environment)
         if kind is None:
             return None
-        address = inline_address(arguments) or process_memory.variable(procfs, pid, ADDRESS_VARIABLE)
+        address = inline_address(arguments) or environment()[ADDRESS_VARIABLE]
         guarded = kind is not Kind.DATADOG and is_gateway(address, self._gateway)
         return Collector(kind, pid, process.name, procfs.cgroup(pid), guarded)
 
@@ -106,12 +123,12 @@ class CollectorScan:
             return None
         return Kind.DATADOG if self._procfs.connected_to(process.pid, VBAR_PORT) else None
 
-    def _sdk(self, pid: int) -> Kind | None:
+    def _sdk(self, pid: int, environment: _Environment) -> Kind | None:
         folder = process_memory.sdk_folder(self._procfs, pid)
         if folder is None:
             return None
         beside = os.path.isdir(f"{self._procfs.folder}/{pid}/root{folder}/google_cloud_mldiagnostics")
-        if beside and process_memory.variable(self._procfs, pid, "MLRUN_SKIP_LIBTPU").lower() != "true":
+        if beside and environment()[_SKIP_VARIABLE].lower() != "true":
             return Kind.ML_DIAGNOSTICS
         return Kind.SDK
 

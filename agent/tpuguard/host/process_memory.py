@@ -16,10 +16,13 @@ def arguments(procfs: Procfs, pid: int) -> list[str]:
     return _strings(f"{procfs.folder}/{pid}/cmdline", 4096)
 
 
-def variable(procfs: Procfs, pid: int, name: str) -> str:
-    """Its value when the process started."""
+def variables(procfs: Procfs, pid: int, names: tuple[str, ...]) -> dict[str, str]:
+    """Their values when the process started, from one read. An unset one is empty."""
     entries = _strings(f"{procfs.folder}/{pid}/environ", _ENVIRONMENT_BYTES)
-    return next((entry.partition("=")[2] for entry in entries if entry.startswith(f"{name}=")), "")
+    return {
+        name: next((entry.partition("=")[2] for entry in entries if entry.startswith(f"{name}=")), "")
+        for name in names
+    }
 
 
 def sdk_folder(procfs: Procfs, pid: int) -> str | None:

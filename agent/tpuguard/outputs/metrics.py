@@ -74,12 +74,18 @@ def _chips(snapshot: Snapshot) -> int | None:
     return None if look.blindness and not look.devices else look.layout.chips
 
 
-_WORKLOAD_LABELS = ("workload_namespace", "workload_pod", "workload_container", "workload_jobset")
+_WORKLOAD_LABELS = (
+    "workload_namespace",
+    "workload_pod",
+    "workload_container",
+    "workload_jobset",
+    "slurm_job",
+)
 _NODE_LABELS = ("generation", "topology", "node_pool", "zone", "capacity_type")
 
 
 def workload_labels(workload: Workload) -> Labels:
-    fixed = (workload.namespace, workload.pod, workload.container, workload.jobset)
+    fixed = (workload.namespace, workload.pod, workload.container, workload.jobset, workload.slurm_job)
     chosen = {label_name(key): value for key, value in workload.labels}
     return dict(zip(_WORKLOAD_LABELS, fixed, strict=True)) | chosen
 

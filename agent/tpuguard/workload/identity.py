@@ -1,7 +1,10 @@
 """Whose job has the chips. Pure."""
 
+from dataclasses import replace
+
 from tpuguard.cluster import Container, Pod
-from tpuguard.model import Look, Workload
+from tpuguard.collectors import Scan, slurm_job_of_cgroup
+from tpuguard.model import Holder, Look, Workload
 
 
 def pods_of_holders(look: Look, pods: tuple[Pod, ...]) -> list[tuple[Pod, Container | None]]:
@@ -9,14 +12,27 @@ def pods_of_holders(look: Look, pods: tuple[Pod, ...]) -> list[tuple[Pod, Contai
     return list(dict.fromkeys(found))
 
 
-def workloads(look: Look, pods: tuple[Pod, ...]) -> tuple[Workload, ...]:
-    """The holders' pods, and those that were given chips and have not opened them."""
-    holding = pods_of_holders(look, pods)
-    given = [(pod, container) for pod in pods for container in pod.tpu_containers if container.running]
-    return tuple(
-        Workload(pod.namespace, pod.name, container.name if container else "", pod.jobset, pod.labels)
-        for pod, container in holding + [pair for pair in given if pair[0] not in dict(holding)]
-    )
+def workloads(look: Look, pods: tuple[Pod, ...], scan: Scan | None = None) -> tuple[Workload, ...]:
+    """The holders' pods and Slurm jobs, and the pods that were given chips and have not opened them."""
+    found = []
+    for holder in look.holders:
+        job = _slurm_job(holder, scan)
+        own = [_workload(pod, pod.container_of(holder.cgroup)) for pod in pods if pod.owns(holder.cgroup)]
+        found += [replace(workload, slurm_job=job) for workload in own or [Workload()]] if job else own
+    holding = dict(pods_of_holders(look, pods))
+    found += [
+        _workload(pod, c) for pod in pods if pod not in holding for c in pod.tpu_containers if c.running
+    ]
+    return tuple(dict.fromkeys(found))
+
+
+def _workload(pod: Pod, container: Container | None) -> Workload:
+    return Workload(pod.namespace, pod.name, container.name if container else "", pod.jobset, pod.labels)
+
+
+def _slurm_job(holder: Holder, scan: Scan | None) -> str:
+    from_environment = scan.slurm_jobs.get((holder.pid, holder.start_time), "") if scan else ""
+    return slurm_job_of_cgroup(holder.cgroup) or from_environment
 
 
 def sole_owner(look: Look, pods: tuple[Pod, ...]) -> tuple[str, str] | None:
