@@ -1,0 +1,235 @@
+"""TPU VMs and Slurm: job names, the node's flags, the unit, the prolog and the blueprint."""
+
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from tests.support.api_server import pod
+from tests.support.needs import need_program
+from tests.support.page import Page
+from tests.support.process import eventually, tpuguard
+from tests.support.slurm import DEPLOY, HOME, PROLOG, UNIT, IsolatedNode
+from tests.test_cluster_signals import start, tell
+from tests.test_collectors import SDK, dress
+from tpuguard.cluster import Cluster, Node
+from tpuguard.host import process_memory
+
+OPAQUE = "0::/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_0/user/task_0\n"
+
+
+def submit(rig, cgroup, environment="", devices=None):
+    job = rig.host.new_job(devices=devices)
+    (job.process.folder / "cgroup").write_text(cgroup)
+    (job.process.folder / "environ").write_text(environment)
+    rig.time.play(rig.host.open(job))
+    return job
+
+
+def scanned(rig, seconds=100):
+    rig.run(seconds)
+    rig.agent.collectors.refresh()
+    return [sample.labels for sample in rig.page.series("tpu_workload_info")]
+
+
+@pytest.fixture
+def environ_reads(monkeypatch):
+    paths, read = [], process_memory.read_bytes
+    monkeypatch.setattr(process_memory, "read_bytes", lambda p, limit: paths.append(p) or read(p, limit))
+    return lambda job: paths.count(str(job.process.folder / "environ"))
+
+
+@pytest.mark.parametrize(
+    "cgroup",
+    [
+        "7:cpu:/\n6:freezer:/slurm/uid_1000/job_42/step_0\n0::/system.slice/slurmd.service\n",
+        "6:devices:/slurm/uid_0/job_42\n1:cpu:/\n",
+        "6:freezer:/slurm_node1/uid_1000/job_42/step_batch\n",
+        "6:freezer:/docker/0a1b/slurm/uid_1000/job_42/step_0\n",
+        "0::/system.slice/slurmstepd.scope/job_42/step_batch/user/task_0\n",
+        "0::/system.slice/node1_slurmstepd.scope/job_42/step_0/user/task_0\n",
+        "0::/../slurmstepd.scope/job_42/step_0/user/slurmstepd.scope/job_9\n",
+    ],
+)
+def test_the_cgroup_names_the_job_at_once(rig, environ_reads, cgroup):
+    job = submit(rig, cgroup, "SLURM_JOB_ID=7\0")
+    assert scanned(rig, 5) == scanned(rig) == [{"slurm_job": "42"}]
+    assert rig.agent.status()["workloads"][0]["slurm_job"] == "42"
+    assert environ_reads(job) == 0
+
+
+@pytest.mark.parametrize("cgroup", [OPAQUE, "0::/\n", "0::/ci/job_9\n", "0::/slurmstepd.scope/job_9x\n"])
+def test_otherwise_the_variable_does_once_the_holder_has_settled(rig, environ_reads, cgroup):
+    job = submit(rig, cgroup, "MY_SLURM_JOB_ID=1\0SLURM_JOB_ID=42\0")
+    assert (scanned(rig, 5), environ_reads(job)) == ([], 0)
+    for _ in range(3):
+        assert scanned(rig, 400) == [{"slurm_job": "42"}]
+    assert environ_reads(job) == 1
+
+
+def test_a_holder_that_also_polls_has_its_environment_read_once(rig, environ_reads):
+    job = submit(rig, OPAQUE)
+    dress(job.process, ["python3", "train.py"], SDK)
+    (job.process.folder / "environ").write_text("SLURM_JOB_ID=42\0")
+    assert (scanned(rig), environ_reads(job)) == ([{"slurm_job": "42"}], 1)
+    assert rig.page.value("tpu_foreign_collectors", kind="libtpu-sdk") == 1
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [f"SLURM_JOB_ID={value}" for value in ("", "0", "-1", "42\n", "4 2", "s3cret", "9" * 11, "\u0664")]
+    + ["SLURM_JOBID=42", "SLURM_ARRAY_JOB_ID=42", "SLURM_JOB_ID_2=42"],
+)
+def test_anything_but_a_job_id_in_that_variable_is_ignored(rig, entry):
+    submit(rig, OPAQUE, f"{entry}\0")
+    assert scanned(rig) == []
+
+
+def test_each_job_is_one_series_however_many_holders_it_has(rig):
+    for device, job in zip(rig.host.devices, (1, 1, 2, 2), strict=True):
+        submit(rig, OPAQUE, f"SLURM_JOB_ID={job}\0", [device])
+    assert scanned(rig) == [{"slurm_job": "1"}, {"slurm_job": "2"}]
+
+
+def test_a_name_ends_with_its_job(rig):
+    job = submit(rig, OPAQUE, "SLURM_JOB_ID=42\0")
+    assert scanned(rig) == [{"slurm_job": "42"}]
+    rig.time.play(rig.host.crash(job))
+    submit(rig, "0::/\n")
+    rig.run(5)
+    assert rig.page.series("tpu_workload_info") == []
+
+
+def test_a_slurm_job_in_a_pod_is_one_workload(rig):
+    tell(rig, pod())
+    (start(rig).process.folder / "environ").write_text("SLURM_JOB_ID=42\0")
+    assert [(labels["workload_pod"], labels["slurm_job"]) for labels in scanned(rig)] == [("train", "42")]
+
+
+@pytest.mark.parametrize(
+    ("flags", "node", "expected"),
+    [
+        ({"zone": "us-east5-b", "capacity_type": "reserved"}, None, ("us-east5-b", "reserved")),
+        ({"zone": "us-east5-b"}, Node(zone="us-east1-d", capacity_type="spot"), ("us-east5-b", "spot")),
+        (
+            {"capacity_type": "reserved"},
+            Node(zone="us-east1-d", capacity_type="spot"),
+            ("us-east1-d", "reserved"),
+        ),
+    ],
+)
+def test_the_nodes_labels_fill_what_the_flags_leave_out(make_rig, flags, node, expected):
+    rig = make_rig(**flags)
+    rig.cluster = Cluster(node=node)
+    [info] = rig.page.series("tpu_node_info")
+    assert (info.labels["zone"], info.labels["capacity_type"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "hint"),
+    [("--zone", "us-central1", "us-central1-f"), ("--capacity-type", "cheap", "spot")],
+)
+def test_a_wrong_zone_or_capacity_type_is_refused(root, flag, value, hint):
+    done = tpuguard("run", "--host-root", root, "--backend", "fake", "--listen", "127.0.0.1:0", flag, value)
+    assert (done.returncode, flag in done.stderr, hint in done.stderr) == (2, True, True)
+
+
+def test_systemd_accepts_the_unit():
+    need_program("systemd-analyze")
+    done = subprocess.run(["systemd-analyze", "verify", UNIT], capture_output=True, text=True, timeout=60)
+    # A misspelt option is only a warning.
+    assert (done.returncode, UNIT.name in done.stderr) == (0, False), done.stderr
+
+
+@pytest.fixture
+def vm(root):
+    node = IsolatedNode(root)
+    yield node
+    node.close()
+
+
+@pytest.mark.parametrize("without", [None, "CAP_SYS_PTRACE", "CAP_DAC_READ_SEARCH"])
+def test_the_units_capabilities_are_enough_and_each_is_needed(vm, without):
+    granted = re.search(r"^CapabilityBoundingSet=(.*)", UNIT.read_text(), re.M)[1].split()
+    kept = "".join(f",+{name[4:].lower()}" for name in granted if name != without)
+    nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups"
+    vm.background(f"SLURM_JOB_ID=42 exec {nobody} sleep 60 3<{vm.chip}")
+    vm.device.set_enable(1)
+    vm.background(
+        f"set -a; . {HOME}/tpuguard.env; mkdir /run/tpuguard; "
+        f"exec setpriv --no-new-privs --bounding-set=-all{kept} "
+        f"{HOME}/bin/tpuguard run --backend vbar --gateway-address unix:///run/tpuguard/gateway.sock"
+    )
+    if without:
+        status = vm.status_when(lambda s: "blind" in [hold["reason"] for hold in s["gate"]["holds"]])
+        assert status["devices"][0]["holder"] is None
+    else:
+        assert vm.status_when(lambda s: s["workloads"])["workloads"][0]["slurm_job"] == "42"
+        assert vm.run("stat", "-c", "%F", "/run/tpuguard/gateway.sock") == "socket"
+
+
+def test_a_real_slurm_starts_one_agent_which_names_each_job_and_outlives_it(vm):
+    vm.start_slurm()
+    agents = []
+    for _ in range(2):
+        script = f"exec sleep 60 3<{vm.chip}"
+        job = vm.run("sbatch", "--parsable", "--output=/dev/null", "--wrap", script)
+        vm.device.set_enable(1)
+        vm.status_when(lambda s, job=job: [each["slurm_job"] for each in s["workloads"]] == [job])
+        page = Page(vm.get("/metrics"))
+        assert page.value("tpu_workload_info", slurm_job=job) == 1
+        assert page.value("tpu_node_info", zone="us-central1-f") == 1
+        assert f"Slurm job {job}" in vm.run(f"{HOME}/bin/tpuguard", "status")
+        vm.run("scancel", job)
+        vm.device.set_enable(0)
+        eventually(lambda: vm.slurm_state == "idle", pause=0.2)
+        agents.append(vm.agents())
+    [agent] = agents[0]
+    assert agents[1] == [agent]
+    assert "SLURM" not in vm.run("cat", agent.replace("comm", "environ"))
+
+
+def test_under_systemd_the_prolog_installs_the_unit_once_and_starts_it(vm):
+    unit = "/run/systemd/system/tpuguard.service"
+    vm.run("mkdir", "-p", "/run/systemd/system")
+    vm.stand_in(
+        "systemctl",
+        f"case $1 in is-active) test -e /run/active;; cat) test -e {unit};;\n"
+        "*) echo $1 >>/run/calls; test $1 != start || touch /run/active;; esac",
+    )
+    vm.run(PROLOG)
+    vm.run(PROLOG)
+    assert vm.run("cat", "/run/calls").split() == ["daemon-reload", "start"]
+    assert vm.run("cat", unit) == UNIT.read_text().strip()
+    assert f"EnvironmentFile=-{HOME}/tpuguard.env" in vm.run("cat", f"{unit}.d/slurm.conf")
+    assert vm.agents() == []
+
+
+@pytest.mark.parametrize(
+    ("systemctl", "logged"),
+    [(None, "is missing"), ("test $1 = cat", "systemctl status"), ("sleep 600", "over 3 s")],
+)
+def test_the_prolog_succeeds_whatever_goes_wrong_and_says_why(vm, systemctl, logged):
+    vm.stand_in("logger", 'echo "$*" >>/run/syslog')
+    if systemctl:
+        vm.run("mkdir", "-p", "/run/systemd/system")
+        vm.stand_in("systemctl", systemctl)
+    else:
+        (vm.home / "bin/tpuguard").unlink()
+    assert vm.run(PROLOG) == ""
+    assert logged in vm.run("cat", "/run/syslog")
+
+
+@pytest.mark.parametrize(("preemptible", "capacity"), [("true", "preemptible"), ("false", "on-demand")])
+def test_the_blueprint_gives_the_agent_its_nodesets_zone_and_capacity_type(tmp_path, preemptible, capacity):
+    blueprint = yaml.safe_load((DEPLOY / "slurm/blueprint.yaml").read_text())
+    modules = {module["id"]: module for module in blueprint["deployment_groups"][0]["modules"]}
+    assert {used for module in modules.values() for used in module.get("use", ())} <= set(modules)
+    assert modules["tpu_nodeset"]["settings"]["preemptible"] == "$(vars.preemptible)"
+    settings, values = modules["controller"]["settings"], blueprint["vars"] | {"preemptible": preemptible}
+    assert settings["prolog_scripts"][0]["source"] == f'$(ghpc_stage("{PROLOG.name}"))'
+    script = re.sub(r"\$\(vars\.(\w+)\)", lambda m: values[m[1]], settings["controller_startup_script"])
+    subprocess.run(["sh", "-c", script.replace(HOME, str(tmp_path))], check=True)
+    written = (tmp_path / "tpuguard.env").read_text().split()
+    assert written == ["TPUGUARD_ZONE=us-central1-f", f"TPUGUARD_CAPACITY_TYPE={capacity}"]
