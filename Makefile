@@ -14,7 +14,7 @@ demo: $(VENV)/.agent
 	$(BIN)/tpuguard demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 4 $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-install:
 	tools/test-install.sh

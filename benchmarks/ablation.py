@@ -9,7 +9,7 @@ from unittest import mock
 
 from benchmarks.readers import CONNECT_SECONDS, Score, new_life, run_agent
 from tpuguard.app import Agent
-from tpuguard.guard import gate
+from tpuguard.guard import gate, pacing
 from tpuguard.host import holders
 from tpuguard.host.procfs import Process
 from tpuguard.loop import Loop
@@ -26,14 +26,12 @@ def _without(*dropped: Hold) -> Patch:
 def _without_descriptors() -> contextlib.AbstractContextManager[Any]:
     recheck = holders._recheck
 
-    def trusting(claim: Any, device: Any, dropped: bool, process: Any, _link: Any) -> Any:
-        return recheck(claim, device, dropped, process, lambda _, n: _as_link(claim.descriptors[n]))
+    def trusting(claim: Any, device: Any, dropped: bool, process: Any, _targets: Any) -> Any:
+        return recheck(
+            claim, device, dropped, process, {(claim.process.pid, n): t for n, t in claim.descriptors.items()}
+        )
 
     return mock.patch.object(holders, "_recheck", trusting)
-
-
-def _as_link(target: str) -> str:
-    return target if target.startswith("anon_inode") else f"/dev/{target}"
 
 
 def _without_last_look() -> contextlib.AbstractContextManager[Any]:
@@ -62,6 +60,7 @@ PARTS: dict[str, Patch] = {
     "`unbound`": _without(Hold.UNBOUND),
     "`pod_changing`": _without(Hold.POD_CHANGING),
     "`maintenance`": _without(Hold.MAINTENANCE),
+    "`backoff`": lambda: mock.patch.object(pacing, "_backoff", lambda _, interval: interval),
     "The plugin's log": _without_corruption,
     "The holder's exit flags": lambda: mock.patch.object(Process, "dying", False),
     "The holder's descriptors": _without_descriptors,

@@ -5,8 +5,9 @@ import gc
 import os
 import random
 import tempfile
+import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -38,6 +39,12 @@ class Checkpoint:
     most_series: int
 
 
+def _on_a_thread_and_wait(turn: Callable[[], None]) -> None:
+    thread = threading.Thread(target=turn)
+    thread.start()
+    thread.join()
+
+
 class Endurance:
     def __init__(self, root: Path, stack: contextlib.ExitStack) -> None:
         self._time, self._chance = VirtualTime(), random.Random(1)
@@ -60,7 +67,7 @@ class Endurance:
             lambda notice: self.log.update([notice.name]),
             clock=self._time.now,
             cluster=lambda: self._cluster,
-            spawn=lambda turn: turn(),
+            spawn=_on_a_thread_and_wait,
         )
         assert self.agent.gateway
         self.agent.gateway.start()

@@ -11,8 +11,18 @@ import time
 from pathlib import Path
 
 from benchmarks import real_host
-from benchmarks.processes import TPUGUARD, cpu_seconds, get, isolated, resident_mib, result_of, start
+from benchmarks.processes import (
+    TPUGUARD,
+    cpu_seconds,
+    get,
+    isolated,
+    refuse_unless_isolated,
+    resident_mib,
+    result_of,
+    start,
+)
 from benchmarks.tables import show
+from tpuguard.sim.journal import Journal
 
 WARM_UP = 90
 # Ten intervals, so that it takes in one full scan of procfs.
@@ -40,6 +50,8 @@ def _measure(busy: bool, processes: int) -> dict[str, tuple[float, float]]:
             get(real_host.NODE_EXPORTER)
             time.sleep(SCRAPE_EVERY)
         assert ("0.7916" in page) == busy
+        # tpuguard makes one read in 30 s, so these are tpu-info's.
+        assert len(Journal(Path(folder, "sim")).reads()) > SECONDS / 5
         assert all(peer.poll() is None for peer in peers.values())
         seconds = time.monotonic() - began
         return {
@@ -61,4 +73,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    refuse_unless_isolated()
     print(json.dumps(_measure(sys.argv[2] == "busy", int(sys.argv[1]))))

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import real_host
-from benchmarks.processes import TPUGUARD, get, isolated, result_of, start, until
+from benchmarks.processes import TPUGUARD, get, isolated, refuse_unless_isolated, result_of, start, until
 from benchmarks.tables import percentile, show
 from tpuguard.app import Agent
 from tpuguard.backends.vbar import VbarBackend
@@ -26,6 +26,7 @@ from tpuguard.wire import GET_HOST_METRICS, channel
 
 FAST = ("--interval=1s", "--settle=1s", "--allow-fast-polling")
 READS = 500
+MAPPINGS = 20_000
 
 Row = tuple[str, list[float]]
 
@@ -67,22 +68,25 @@ def _look_to_arrival(root: Path, journal: Journal) -> Iterator[Row]:
 
 def _mmaps(root: Path, job_node: Path) -> Iterator[Row]:
     """We are the job here: the oldest process with a device open. Rounds alternate, to cancel drift."""
-    alone, beside = list[float](), list[float]()
-    held = [os.open(node, os.O_RDONLY) for node in job_node.iterdir()]
-    for _ in range(3):
-        alone += _timed(lambda: mmap.mmap(-1, 2**20).close(), 10_000, 0.001)
-        with contextlib.ExitStack() as stack:
-            start(stack, *TPUGUARD, "run", "--host-root", root, *FAST)
-            until(lambda: get(real_host.AGENT))
-            beside += _timed(lambda: mmap.mmap(-1, 2**20).close(), 10_000, 0.001)
-            assert (
-                json.loads(get(real_host.AGENT.replace("metrics", "status")))["devices"][0]["holder"]["pid"]
-                == 1
-            )
-    for descriptor in held:
-        os.close(descriptor)
-    yield "The holder's mmap and munmap, beside the agent at 30 times its pace", beside
-    yield "Peer: the same, alone", alone
+    peers = {
+        "A job's mmap, beside the agent at 30 times its pace": (*TPUGUARD, "run", "--host-root", root, *FAST),
+        "Peer: alone": ("true",),
+        "Peer: beside a poller of its `maps`": ("sh", "-c", "while cat /proc/1/maps; do sleep 0.1; done"),
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in peers}
+    with contextlib.ExitStack() as job:
+        for node in job_node.iterdir():
+            job.callback(os.close, os.open(node, os.O_RDONLY))
+        for _ in range(MAPPINGS):
+            job.enter_context(mmap.mmap(-1, 4096))
+        for name, command in list(peers.items()) * 3:
+            with contextlib.ExitStack() as stack:
+                start(stack, *command)
+                seconds[name] += _timed(lambda: mmap.mmap(-1, 2**20).close(), 6000, 0.001)
+                if "run" in command:
+                    status = json.loads(get(real_host.AGENT.replace("metrics", "status")))
+                    assert status["devices"][0]["holder"]["pid"] == os.getpid()
+    yield from seconds.items()
 
 
 def _twenty_clients(address: str) -> list[float]:
@@ -121,16 +125,22 @@ def _measure(folder: Path, stack: contextlib.ExitStack) -> Iterator[Row]:
 
 def main() -> None:
     real_host.fetch_node_exporter()
-    show(("", "Median, ms", "p99, ms"), result_of(isolated(__name__), 900))
+    show(("", "Median, ms", "p99, ms", "Worst, ms"), result_of(isolated(__name__), 900))
 
 
 if __name__ == "__main__":
+    refuse_unless_isolated()
     with tempfile.TemporaryDirectory() as temporary, contextlib.ExitStack() as cleanup:
         rows = _measure(Path(temporary), cleanup)
         print(
             json.dumps(
                 [
-                    (n, f"{1e3 * statistics.median(s):.3g}", f"{1e3 * percentile(s, 0.99):.3g}")
+                    (
+                        n,
+                        f"{1e3 * statistics.median(s):.3g}",
+                        f"{1e3 * percentile(s, 0.99):.3g}",
+                        f"{1e3 * max(s):.3g}",
+                    )
                     for n, s in rows
                 ]
             )

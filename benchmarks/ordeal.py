@@ -31,9 +31,10 @@ def _full_pipe(stack: contextlib.ExitStack) -> int:
 
 
 def _crowd(stack: contextlib.ExitStack, port: int) -> None:
+    """They send nothing, half a request, or a whole one whose answer they never read."""
     for number in range(CLIENTS):
         client = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
-        client.sendall(b"GET /metrics HTTP/1.1\r\nHo" * (number % 2))
+        client.sendall((b"", b"GET /metrics HTTP/1.1\r\nHo", b"GET /metrics HTTP/1.0\r\n\r\n")[number % 3])
 
 
 def run(root: Path, stopped_seconds: float) -> dict[str, bool]:

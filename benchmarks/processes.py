@@ -59,6 +59,11 @@ def isolated(module: str, *arguments: object) -> "subprocess.Popen[str]":
     return subprocess.Popen([*command, *map(str, arguments)], stdout=subprocess.PIPE, text=True)
 
 
+def refuse_unless_isolated() -> None:
+    if os.getpid() != 1:
+        sys.exit("This takes real ports and mounts. Run it with `make bench`, which gives it namespaces.")
+
+
 def result_of(process: "subprocess.Popen[str]", seconds: float) -> Any:
     try:
         return json.loads(process.communicate(timeout=seconds)[0])

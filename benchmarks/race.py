@@ -56,10 +56,16 @@ def _show_race(life: Life, scores: dict[str, Score]) -> None:
         return cause.value, resets[cause], *(score.in_reset[cause] for score in scores.values())
 
     known = [cause for cause in Cause if cause not in UNANNOUNCED]
+    unknown = sum(resets[cause] for cause in UNANNOUNCED)
     rows = [
         *map(row, known),
         ("**All announced**", sum(map(resets.__getitem__, known)), *map(announced, scores.values())),
         *map(row, UNANNOUNCED),
+        (
+            "**Unannounced, as a share**",
+            unknown,
+            *(f"{(s.in_reset.total() - announced(s)) / unknown:.2%}" for s in scores.values()),
+        ),
         ("All reads", "", *(score.reads for score in scores.values())),
         ("Fresh metrics, these jobs of minutes", "", *_coverage(life, scores)),
         ("Fresh metrics, an eight-hour job", "", *_coverage(*long_job())),

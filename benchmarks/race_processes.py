@@ -13,7 +13,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.processes import TPUGUARD, isolated, result_of, start, until
+from benchmarks.processes import TPUGUARD, isolated, refuse_unless_isolated, result_of, start, until
 from benchmarks.tables import show
 from tpuguard.model import ReadError
 from tpuguard.sim import parts, replies
@@ -116,6 +116,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    refuse_unless_isolated()
     with tempfile.TemporaryDirectory() as temporary, contextlib.ExitStack() as cleanup:
         print(json.dumps(_measure(Path(temporary), cleanup)), flush=True)
     os._exit(0)

@@ -27,12 +27,14 @@ class Cause(Enum):
     DELETED = "Orderly close in a deleted pod"
     MAINTENANCE = "Orderly close before maintenance"
     REPEATED = "Reset after a corrupt read"
+    LATER_CHIPS = "The later chips of an instant crash or a close"
     INSTANT_CRASH = "Crash, under 3 ms of warning"
     CLOSE = "Orderly close"
     REQUESTED = "Reset that the job asks for"
 
 
 UNANNOUNCED = (Cause.INSTANT_CRASH, Cause.CLOSE, Cause.REQUESTED)
+_STORIES = [cause for cause in Cause if cause not in (Cause.OPEN, Cause.LATER_CHIPS)]
 
 
 @dataclass
@@ -51,6 +53,9 @@ class _Truth(Journal):
         life = self._life
         if begun:
             life.resets.append(Reset(life.time.now(), float("inf"), life.cause))
+            # The first chip's reset is warning enough of the others'.
+            if life.cause in (Cause.INSTANT_CRASH, Cause.CLOSE):
+                life.cause = Cause.LATER_CHIPS
         else:
             life.resets[-1].ended = life.time.now()
 
@@ -72,7 +77,7 @@ class Life:
 
     def mixed(self, resets: int, run_seconds: tuple[float, float]) -> Script:
         while len(self.resets) < resets:
-            for cause in self.chance.sample(list(Cause)[1:], len(Cause) - 1):
+            for cause in self.chance.sample(_STORIES, len(_STORIES)):
                 for _ in range(3 if cause is Cause.CRASH_LOOP else 1):
                     span = (2, 20) if cause is Cause.CRASH_LOOP else run_seconds
                     yield from self.job(cause, self.chance.uniform(*span))

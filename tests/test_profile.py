@@ -55,6 +55,11 @@ def test_only_a_stall_is_captured_and_only_so_often(profile):
     assert [call[4] for call in stalled.calls] == ["stall", "stall-2"]
 
 
+def test_options_that_cannot_work_are_refused_at_once():
+    for options in (["--for=1m"], ["--when-below=0.3", "--for=2h"], ["--duration=banana"]):
+        assert_refused(tpuguard("profile", "stall", *REQUIRED, *options), options[-1].partition("=")[0])
+
+
 def test_gclouds_failures_are_explained(profile):
     assert_refused(profile(PATH="/nowhere"), "gcloud is not on PATH")
     denied = profile("--max-captures=3", FAILURE="ERROR: PERMISSION_DENIED")

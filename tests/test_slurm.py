@@ -198,6 +198,10 @@ def test_under_systemd_the_prolog_installs_the_unit_once_and_starts_it(vm):
         f"case $1 in is-active) test -e /run/active;; cat) test -e {unit};;\n"
         "*) echo $1 >>/run/calls; test $1 != start || touch /run/active;; esac",
     )
+    (vm.home / "off").touch()
+    vm.run(PROLOG)
+    vm.run("test", "!", "-e", unit)
+    (vm.home / "off").unlink()
     vm.run(PROLOG)
     vm.run(PROLOG)
     assert vm.run("cat", "/run/calls").split() == ["daemon-reload", "start"]

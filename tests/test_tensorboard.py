@@ -66,18 +66,19 @@ def setting(node, run_agent, tmp_path):
     return agent, arguments, {"PYTHONPATH": str(tmp_path)}
 
 
-def test_it_outlives_the_agent_and_a_signal_stops_the_uploader_once(setting, tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_it_outlives_the_agent_and_a_signal_stops_the_uploader_once(setting, tmp_path, ending):
     agent, arguments, env = setting
     logdir = tmp_path / "new logs"
-    with subprocess.Popen(
-        [*TPUGUARD, *arguments], env=os.environ | env, stdout=-1, stderr=-1, text=True
-    ) as process:
+    # Undoes a nohup that the tests may run under.
+    command = ["env", "--default-signal", *TPUGUARD, *arguments]
+    with subprocess.Popen(command, env=os.environ | env, stdout=-1, stderr=-1, text=True) as process:
         try:
             eventually(lambda: logdir.exists() and read(logdir))
             agent.stop()
             eventually(lambda: "Leaving a gap" in process.stderr.readline())
         finally:
-            process.send_signal(signal.SIGTERM)
+            process.send_signal(ending)
         calls = process.stdout.read().splitlines()
     assert (process.returncode, calls[0], calls[-2:]) == (0, "init p l", [f"start 7 e {logdir}", "end"])
     assert read(logdir)["tpu_hbm_bandwidth_utilization_ratio/chip0"][0][1] == 0.5806

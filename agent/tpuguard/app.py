@@ -32,6 +32,8 @@ from tpuguard.workload.runtime_source import RuntimeSource
 if TYPE_CHECKING:
     from tpuguard.kube.connection import Connection
 
+QUIET_LOOKS = 5
+
 
 def boot_time() -> float:
     # Unlike the wall clock it never jumps, and unlike the monotonic one it counts a suspension.
@@ -84,11 +86,16 @@ class Agent:
         self.routes = Routes(prometheus.registry(self.snapshot), self.status, lambda: self.loop.stuck)
         self._book = book.Book()
         self._gate_news = gate_news.GateNews()
+        self._reported: object = None
+        self._reported_at = 0.0
         self._faults: dict[str, str] = {}
 
     def snapshot(self) -> Snapshot:
+        return assemble(self.loop.ledger, self._sources(), self._clock())
+
+    def _sources(self) -> Sources:
         log = self.signals.plugin_log
-        sources = Sources(
+        return Sources(
             runtime=self.runtime.latest,
             cluster=self._cluster(),
             plugin_log_available=log.available,
@@ -99,7 +106,6 @@ class Agent:
             zone=self.settings.zone,
             capacity_type=self.settings.capacity_type,
         )
-        return assemble(self.loop.ledger, sources, self._clock())
 
     def status(self) -> dict[str, Any]:
         return status(self.snapshot(), book.firing(self._book))
@@ -163,10 +169,16 @@ class Agent:
         return backends[self.settings.backend]()
 
     def _report(self) -> None:
+        # Judging every alert costs as much as a look. On a steady host only time can change them.
+        ledger, now = self.loop.ledger, self._clock()
+        news = (ledger.gate.epoch, ledger.holds, ledger.tally.reads, self._sources())
+        if news == self._reported and now - self._reported_at < QUIET_LOOKS * ledger.policy.look_period:
+            return
+        self._reported, self._reported_at = news, now
         snapshot = self.snapshot()
-        self._gate_news, news = gate_news.update(self._gate_news, snapshot)
+        self._gate_news, lines = gate_news.update(self._gate_news, snapshot)
         self._book, alerts = book.update(self._book, snapshot)
-        for notice in (*news, *alerts):
+        for notice in (*lines, *alerts):
             self._emit(notice)
 
     def _note_fault(self, thread: str, error: str | None) -> None:

@@ -5,6 +5,7 @@
 #   /opt/apps/tpuguard/bin/tpuguard       a virtual environment with tpuguard installed
 #   /opt/apps/tpuguard/tpuguard.service   a copy of deploy/systemd/tpuguard.service
 #   /opt/apps/tpuguard/tpuguard.env       optional: one TPUGUARD_<FLAG>=value a line
+# While the file /opt/apps/tpuguard/off exists, it starts nothing.
 
 # Slurm gives a prolog no search path.
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
@@ -56,6 +57,7 @@ start_detached() {
 
 if [ "${1-}" = start ]; then
   set -e
+  if [ -e $home/off ]; then exit; fi
   if [ -d /run/systemd/system ]; then start_unit; else start_detached; fi
   exit
 fi

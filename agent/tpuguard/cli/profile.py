@@ -3,16 +3,19 @@ import shlex
 import time
 
 import click
+from click.core import ParameterSource
 
 from tpuguard.cli.agent_options import AGENT_OPTIONS, to_client
 from tpuguard.cli.types import DURATION, Parsed, matching
 from tpuguard.client import Client
 from tpuguard.integrations import gcloud
 from tpuguard.integrations.trigger import Trigger
-from tpuguard.model import UnreachableError
+from tpuguard.model import SetupError, UnreachableError
 from tpuguard.text import printable
 
 POLL_SECONDS = 0.5
+# Checked now, since gcloud would refuse a typo only once the moment had come.
+GCLOUD_DURATION = Parsed("duration", matching(r"(?i)(PT?)?([\d.]+(ms|s|m|h)?)+"), "a duration, such as 5s")
 
 
 def _ratio(text: str) -> float:
@@ -39,7 +42,9 @@ def _levels(tracer: str, *levels: str) -> click.Choice[str]:
 @click.option("--max-captures", type=click.IntRange(1, 100), default=1)
 @click.option("--timeout", type=DURATION, default="1h", help="The longest wait for a moment, and for gcloud.")
 @click.option("--dry-run", is_flag=True, help="At the right moment, print the command and do not run it.")
-@click.option("--duration", default="5s", help="This and the options below are gcloud's.")
+@click.option(
+    "--duration", type=GCLOUD_DURATION, default="5s", help="This and the options below are gcloud's."
+)
 @click.option("--location", required=True)
 @click.option("--machine-learning-run", required=True)
 @click.option("--targets", required=True, help="With commas between.")
@@ -64,6 +69,7 @@ def command(
     **options: str | bool | None,
 ) -> None:
     """Capture a profile with gcloud once the node is steady or stalled."""
+    _refuse_contradictions(when_below, lasting, max_captures, timeout)
     if not dry_run:
         gcloud.check_installed()
     client = to_client(agent_url, insecure)
@@ -78,6 +84,16 @@ def command(
         click.echo(printable(shlex.join(capture)), err=not dry_run)
         if not dry_run:
             click.echo(gcloud.run(capture, timeout), err=True, nl=False)
+
+
+def _refuse_contradictions(when_below: float | None, lasting: float, captures: int, timeout: float) -> None:
+    given = click.get_current_context().get_parameter_source("lasting") is not ParameterSource.DEFAULT
+    if given and when_below is None and captures == 1:
+        raise SetupError("--for is how long a stall lasts. Add --when-below, or leave it out.")
+    if when_below is not None and lasting >= timeout:
+        raise SetupError(
+            f"no stall of {lasting:g}s fits in --timeout {timeout:g}s. Raise that, or lower --for."
+        )
 
 
 def _wait(client: Client, trigger: Trigger, timeout: float) -> str | None:

@@ -1,4 +1,5 @@
 import contextlib
+import signal
 import threading
 import time
 from pathlib import Path
@@ -50,7 +51,11 @@ def command(
     except ImportError as error:
         extra = "vertex" if vertex["project"] else "tensorboard"
         raise SetupError(f"{error}: install tpuguard's {extra} extra.") from None
-    client, stop = to_client(agent_url, insecure), stop_on_signals()
+    client = to_client(agent_url, insecure)
+    # A call to Vertex AI may hang, so until we follow the agent a signal unwinds the stack.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     client.status()
     # The files are closed before the uploader stops, so that it sends their last events.
     with contextlib.ExitStack() as upload:
@@ -60,7 +65,7 @@ def command(
                     url = upload.enter_context(uploading(Destination(**vertex), Path(logdir)))
                     click.echo(f"Uploading to {url}", err=True)
                 click.echo(f"Following {client.url}. Ctrl-C ends it.", err=True)
-                _follow(client, files, stop, time.monotonic() + (duration or float("inf")))
+                _follow(client, files, stop_on_signals(), time.monotonic() + (duration or float("inf")))
         except OSError as error:
             raise SetupError(f"cannot write to --logdir {logdir}: {error}") from None
 

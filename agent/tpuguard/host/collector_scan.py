@@ -42,7 +42,7 @@ _VARIABLES = (ADDRESS_VARIABLE, _SKIP_VARIABLE, SLURM_VARIABLE)
 _Environment = Callable[[], Mapping[str, str]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Verdict:
     process: Process
     collector: Collector | None

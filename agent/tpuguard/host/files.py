@@ -1,7 +1,12 @@
 """Reads of the kernel's small files."""
 
+import os
+
 
 def read_bytes(path: str, limit: int = 8192) -> bytes:
     # One unbuffered read: the kernel formats these files whole, and a look makes a dozen a second.
-    with open(path, "rb", buffering=0) as file:
-        return file.read(limit) or b""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, limit)
+    finally:
+        os.close(descriptor)

@@ -9,7 +9,7 @@ or the process is gone, because the reset comes only once the kernel has freed i
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tpuguard.host.census import Census
@@ -27,7 +27,7 @@ class _Claim:
     departing: bool
     cgroup: str
 
-    @property
+    @functools.cached_property
     def holder(self) -> Holder:
         process = self.process
         numbers = tuple(sorted(self.descriptors))
@@ -49,6 +49,7 @@ class ProcfsHolders:
         self._claims: dict[str, _Claim] = {}
         # `enable` may idle above 0. Its level is known once we have seen it drop with no holder left.
         self._idle_levels: dict[str, int] = {}
+        self._last_held: dict[str, tuple[Device, Device]] = {}
         self._rose: set[str] = set()
         self._open_while_disabled: set[str] = set()
         self._openers: set[int] = set()
@@ -57,7 +58,15 @@ class ProcfsHolders:
         self._changed_at = -math.inf
 
     def recheck(self, devices: tuple[Device, ...]) -> tuple[tuple[Device, ...], str | None]:
-        process, link = functools.cache(self._procfs.process), functools.cache(self._procfs.link)
+        # One reading of each holder and descriptor, however many devices share it.
+        claims = self._claims.values()
+        targets = {
+            (pid, number): target_of(self._procfs.link(pid, number))
+            for pid, number in {
+                (claim.process.pid, number) for claim in claims for number in claim.descriptors
+            }
+        }
+        processes = {pid: self._procfs.process(pid) for pid in {claim.process.pid for claim in claims}}
         before = self._holders()
         enables = {device.address: device.enable for device in self._devices}
         for device in devices:
@@ -67,7 +76,7 @@ class ProcfsHolders:
             elif dropped:
                 self._rose.discard(device.address)
             claim = self._claims.get(device.address)
-            if claim := claim and _recheck(claim, device, dropped, process, link):
+            if claim := claim and _recheck(claim, device, dropped, processes[claim.process.pid], targets):
                 self._claims[device.address] = claim
             else:
                 self._claims.pop(device.address, None)
@@ -77,8 +86,7 @@ class ProcfsHolders:
         self._changed |= devices != self._devices or holders != before
         self._devices = devices
         seen = tuple(
-            replace(d, holder=holders[d.address]) if d.address in holders else self._unheld(d)
-            for d in devices
+            self._held(d, holders[d.address]) if d.address in holders else self._unheld(d) for d in devices
         )
         if self._denied and len(holders) < len(devices):
             return seen, "procfs denies access to other processes' descriptors"
@@ -128,6 +136,13 @@ class ProcfsHolders:
             cgroup = self._procfs.cgroup(process.pid)
             self._claims[device.address] = _Claim(process, descriptors, complete, process.dying, cgroup)
 
+    def _held(self, device: Device, holder: Holder) -> Device:
+        # The same objects as last time make the gate's comparisons cheap.
+        last = self._last_held.get(device.address)
+        if not last or last[0] is not device or last[1].holder is not holder:
+            last = self._last_held[device.address] = device, replace(device, holder=holder)
+        return last[1]
+
     def _unheld(self, device: Device) -> Device:
         suspect = device.address in self._rose | self._open_while_disabled
         return replace(device, suspect=suspect, vacant=not (suspect or self._denied or self._raised(device)))
@@ -143,15 +158,15 @@ def _recheck(
     claim: _Claim,
     device: Device,
     enable_dropped: bool,
-    read_process: Callable[[int], Process | None],
-    read_link: Callable[[int, int], str | None],
+    process: Process | None,
+    targets: Mapping[tuple[int, int], str | None],
 ) -> _Claim | None:
     pid = claim.process.pid
-    intact = all(target_of(read_link(pid, number)) == target for number, target in claim.descriptors.items())
-    process = read_process(pid)
+    intact = all(targets[pid, number] == target for number, target in claim.descriptors.items())
     if process is None or process.start_time != claim.process.start_time:
         return None
     departing = claim.departing or process.dying or not intact
     if device.enable == 0 or device.driver is None or (departing and enable_dropped):
         return None
-    return replace(claim, process=process, departing=departing)
+    same = (process, departing) == (claim.process, claim.departing)
+    return claim if same else replace(claim, process=process, departing=departing)

@@ -15,7 +15,7 @@ PF_KTHREAD = 0x200000
 VANISHED = (FileNotFoundError, ProcessLookupError)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Process:
     pid: int
     name: str

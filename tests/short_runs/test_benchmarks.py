@@ -26,7 +26,8 @@ def test_nothing_grows_under_every_fault(root):
     assert outcomes >= set(Outcome) - {Outcome.RACED, Outcome.UNAVAILABLE}
     assert {"VbarAgentCrashed", "UnguardedCollector", "KubernetesUnavailable"} <= set(endurance.log)
     assert last.descriptors <= warm.descriptors + 5
-    assert last.objects <= warm.objects + 2000
+    assert last.threads <= warm.threads + 8
+    assert last.objects <= warm.objects + 600
     assert last.most_series < 150
 
 
