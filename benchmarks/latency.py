@@ -3,13 +3,14 @@
 import contextlib
 import json
 import mmap
+import multiprocessing
 import os
 import random
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks import real_host
@@ -89,15 +90,19 @@ def _mmaps(root: Path, job_node: Path) -> Iterator[Row]:
     yield from seconds.items()
 
 
-def _twenty_clients(address: str) -> list[float]:
-    def poll(seed: int) -> list[float]:
-        with channel.open_channel(address) as connection:
-            channel.connect(connection, address, 5)
-            time.sleep(random.Random(seed).uniform(0.5, 0.55))
-            return _timed(lambda: channel.call(connection, GET_HOST_METRICS, b"", 5), 400, 0.05)
+def _client(address: str, start_at: float) -> list[float]:
+    with channel.open_channel(address) as connection:
+        time.sleep(start_at - time.monotonic())
+        channel.connect(connection, address, 5)
+        time.sleep(0.5)
+        return _timed(lambda: channel.call(connection, GET_HOST_METRICS, b"", 5), 400, 0.05)
 
-    with ThreadPoolExecutor(20) as pool:
-        return [seconds for client in pool.map(poll, range(20)) for seconds in client]
+
+def _twenty_clients(address: str) -> list[float]:
+    """A process each, as real ones are: threads would measure their own wait for the GIL."""
+    starts = [time.monotonic() + 20 + random.Random(seed).uniform(0, 0.05) for seed in range(20)]
+    with ProcessPoolExecutor(20, multiprocessing.get_context("spawn")) as pool:
+        return [seconds for client in pool.map(_client, [address] * 20, starts) for seconds in client]
 
 
 def _serving(root: Path) -> Iterator[Row]:
