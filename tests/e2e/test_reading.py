@@ -5,6 +5,8 @@ from tests.e2e.release import helm, install
 from tests.e2e.tpu_node import NON_ROOT, PRIVILEGED
 from tests.support.rig import BUSY
 
+TENSORCORE = "tpu_tensorcore_utilization_ratio"
+
 
 def test_prometheus_finds_the_agent_and_stores_the_jobs_values(node, start_prometheus):
     node.start_job()
@@ -18,7 +20,7 @@ def test_prometheus_finds_the_agent_and_stores_the_jobs_values(node, start_prome
         )
         return [value for _, value in sorted(rows, key=lambda row: row[0]["chip"])]
 
-    assert by_chip("tpu_tensorcore_utilization_ratio") == BUSY
+    assert by_chip(TENSORCORE) == BUSY
     assert by_chip("tpu_hbm_used_bytes") == [gib * 2**30 for gib in (20, 19, 18, 17)]
     job = 'workload_container="jax",workload_jobset="llama",label_kueue_x_k8s_io_queue_name="research"'
     place = 'generation="v6e",topology="2x2",node_pool="pool-a",zone="us-east5-b",capacity_type="spot"'
@@ -34,10 +36,7 @@ def test_no_read_starts_in_a_reset_while_jobs_die_and_are_replaced(node):
     reads, resets = len(node.reads), node.resets
     for number, security in enumerate([NON_ROOT, PRIVILEGED] * 3):
         job = node.start_job(f"train-{number}", security)
-        page = agent.page_when(
-            lambda p, job=job: p.series("tpu_ici_utilization_ratio", workload_pod=job.name)
-        )
-        assert page.reads("ok")
+        agent.page_when(lambda page, job=job: page.values(TENSORCORE, workload_pod=job.name) == BUSY)
         assert agent.after_more_reads().tensorcore == BUSY
         if number < 4:
             job.kill("tpuguard")

@@ -1,10 +1,18 @@
 """Short seeded runs of the race and of endurance. They count, and time nothing."""
 
 import contextlib
+import random
+
+import pytest
 
 from benchmarks import ablation, ordeal, race
 from benchmarks.endurance import Endurance
 from tpuguard.model import Outcome
+
+
+@pytest.fixture(autouse=True)
+def _seeded_jitter():
+    random.seed(1)
 
 
 def test_the_agent_meets_no_announced_reset_and_a_poller_does():
