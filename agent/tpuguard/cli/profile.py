@@ -68,7 +68,7 @@ def command(
     dry_run: bool,
     **options: str | bool | None,
 ) -> None:
-    """Capture a profile with gcloud once the node is steady or stalled."""
+    """Capture a profile once the node is steady or stalled."""
     _refuse_contradictions(when_below, lasting, max_captures, timeout)
     if not dry_run:
         gcloud.check_installed()

@@ -50,7 +50,7 @@ def command(
     part: str | None,
     plugin_address: Endpoint | None,
 ) -> None:
-    """Simulate a TPU host with a job, for trying the agent without one."""
+    """Simulate a TPU host, to try the agent without one."""
     stop = stop_on_signals()
     if len(vbar_address) > 1 and part != "vbar":
         raise SetupError("only --part vbar takes more than one --vbar-address.")
