@@ -106,3 +106,14 @@ def test_the_demo_says_what_it_is_and_counts_what_happened():
 def test_the_reference_matches_the_code(tmp_path):
     subprocess.run([sys.executable, PROJECT / "tools/reference.py", tmp_path / "reference.md"], check=True)
     assert (tmp_path / "reference.md").read_text() == (PROJECT / "docs/reference.md").read_text()
+
+
+def test_a_signal_that_lands_on_another_thread_still_stops_the_command():
+    code = """
+import signal, threading
+from tpuguard.cli.signals import stop_on_signals
+stop = stop_on_signals()
+threading.Timer(0.3, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGTERM)).start()
+stop.wait()
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=15).returncode == 0
