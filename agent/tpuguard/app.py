@@ -170,12 +170,12 @@ class Agent:
 
     def _report(self) -> None:
         # Judging every alert costs as much as a look. On a steady host only time can change them.
-        ledger, now = self.loop.ledger, self._clock()
-        news = (ledger.gate.epoch, ledger.holds, ledger.tally.reads, self._sources())
+        ledger, sources, now = self.loop.ledger, self._sources(), self._clock()
+        news = (ledger.gate.epoch, ledger.holds, ledger.tally.reads, sources)
         if news == self._reported and now - self._reported_at < QUIET_LOOKS * ledger.policy.look_period:
             return
         self._reported, self._reported_at = news, now
-        snapshot = self.snapshot()
+        snapshot = assemble(ledger, sources, now)
         self._gate_news, lines = gate_news.update(self._gate_news, snapshot)
         self._book, alerts = book.update(self._book, snapshot)
         for notice in (*lines, *alerts):

@@ -38,3 +38,13 @@ class Client:
         if not isinstance(status, dict) or status.get("version") != 1 or "gate" not in status:
             raise UnreachableError(f"{self.url} is not a tpuguard that we know. Check --agent-url.")
         return status
+
+
+def chip_values(status: Status) -> dict[tuple[int, int | None], dict[str, float]]:
+    """By chip and core, then by metric. Of a chip's links, the worst."""
+    chips: dict[tuple[int, int | None], dict[str, float]] = {}
+    for sample in status["samples"]:
+        if sample["chip"] is not None:
+            values, metric = chips.setdefault((sample["chip"], sample["core"]), {}), sample["metric"]
+            values[metric] = max(sample["value"], values.get(metric, 0))
+    return chips

@@ -3,6 +3,7 @@
 # The kernel keeps 15 bytes of a process's name.
 VBAR_AGENT_NAME = "vbar_control_ag"
 DEVICE_PLUGIN_NAMES = ("tpu-device-plug", "tpu_device_plug")
+SYSTEM_NAMES = (VBAR_AGENT_NAME, *DEVICE_PLUGIN_NAMES)
 
 CHECKSUM_ERROR = "checksum didn't match with the metrics data. Corrupt data found"
 # Either half is enough, and neither has the apostrophe, which loggers escape in several ways.

@@ -6,7 +6,7 @@ import click
 from click.core import ParameterSource
 
 from tpuguard.cli.agent_options import AGENT_OPTIONS, to_client
-from tpuguard.cli.types import DURATION, Parsed, matching
+from tpuguard.cli.types import DURATION, Parsed, matching, share
 from tpuguard.client import Client
 from tpuguard.integrations import gcloud
 from tpuguard.integrations.trigger import Trigger
@@ -18,12 +18,6 @@ POLL_SECONDS = 0.5
 GCLOUD_DURATION = Parsed("duration", matching(r"(?i)(PT?)?([\d.]+(ms|s|m|h)?)+"), "a duration, such as 5s")
 
 
-def _ratio(text: str) -> float:
-    if not 0 < float(text) <= 1:
-        raise ValueError(text)
-    return float(text)
-
-
 def _levels(tracer: str, *levels: str) -> click.Choice[str]:
     return click.Choice([f"{tracer}-tracer-level-{level}" for level in levels])
 
@@ -33,7 +27,7 @@ def _levels(tracer: str, *levels: str) -> click.Choice[str]:
 @click.argument("more", nargs=-1, metavar="[-- MORE GCLOUD OPTIONS]")
 @click.option(
     "--when-below",
-    type=Parsed("ratio", _ratio, "a number above 0 and up to 1, such as 0.3 for 30%"),
+    type=Parsed("ratio", share, "a number above 0 and up to 1, such as 0.3 for 30%"),
     help="Also wait until the chips' mean TensorCore utilisation is below this.",
 )
 @click.option(

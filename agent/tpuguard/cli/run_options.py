@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from tpuguard.backends.fake import STEPS
-from tpuguard.cli.types import ADDRESS, DURATION, ENDPOINT, HOST, PCI_IDS, URL, Parsed, matching
+from tpuguard.cli.types import ADDRESS, DURATION, ENDPOINT, HOST, PCI_IDS, URL, Parsed, matching, share
 from tpuguard.model import CAPACITY_TYPES, SetupError
 from tpuguard.settings import VBAR_PORT, VBAR_SOCKET, Settings, label_name
 
@@ -29,12 +29,6 @@ def _script(text: str) -> tuple[str, ...]:
     for step in set(steps) - set(STEPS):
         float(step)
     return steps
-
-
-def _share(text: str) -> float:
-    if not 0 < float(text) <= 1:
-        raise ValueError(text)
-    return float(text)
 
 
 OPTIONS = (
@@ -79,7 +73,7 @@ OPTIONS = (
     _option(
         "--vbar-memory-ratio",
         "Hold while the vBAR agent's anonymous memory is above this share of its limit.",
-        type=Parsed("ratio", _share, "a number above 0 and up to 1, such as 0.9"),
+        type=Parsed("ratio", share, "a number above 0 and up to 1, such as 0.9"),
         default=Settings.vbar_memory_ratio,
     ),
     _option(

@@ -7,7 +7,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from tpuguard.client import Status
+from tpuguard.client import Status, chip_values
 from tpuguard.text import printable
 
 _ABSENT = "-"
@@ -66,18 +66,12 @@ def _job(status: Status) -> Iterator[Row]:
     for job in status["workloads"]:
         pod = job["workload_pod"] and f"{job['workload_namespace']}/{job['workload_pod']}"
         jobset = job["workload_jobset"] and f"JobSet {job['workload_jobset']}"
-        # An older agent has no such key.
-        slurm = job.get("slurm_job") and f"Slurm job {job['slurm_job']}"
+        slurm = job["slurm_job"] and f"Slurm job {job['slurm_job']}"
         yield "Job", ", ".join(filter(None, (pod, jobset, slurm))), ""
 
 
 def _chips(status: Status) -> Table | Text:
-    chips: dict[tuple[int, int | None], dict[str, float]] = defaultdict(dict)
-    for sample in status["samples"]:
-        if sample["chip"] is not None:
-            values, metric = chips[sample["chip"], sample["core"]], sample["metric"]
-            # Of a chip's links, the worst is shown.
-            values[metric] = max(sample["value"], values.get(metric, 0))
+    chips = chip_values(status)
     if not chips:
         return Text("No fresh values.", style="yellow")
     table = Table(box=None, pad_edge=False, header_style="bold")

@@ -69,6 +69,12 @@ def _address(text: str) -> str:
     return str(endpoint)
 
 
+def share(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise ValueError(text)
+    return float(text)
+
+
 def matching(pattern: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):

@@ -29,10 +29,8 @@ from tpuguard.host.openers import target_of
 from tpuguard.host.procfs import PF_FORKNOEXEC, PF_KTHREAD, VANISHED, Process, Procfs
 from tpuguard.model import Holder
 from tpuguard.settings import VBAR_PORT
-from tpuguard.signatures import DEVICE_PLUGIN_NAMES, VBAR_AGENT_NAME
+from tpuguard.signatures import SYSTEM_NAMES
 
-# GKE's own programs cannot be moved or switched off, so naming them would only be noise.
-_NEVER = (VBAR_AGENT_NAME, *DEVICE_PLUGIN_NAMES)
 _OUR_CHILD = "libtpu_child.py"
 _ONLY_TALK = {"--help", "--version"}
 _DATADOG_NAMES = ("agent", "datadog-agent")
@@ -81,7 +79,8 @@ class CollectorScan:
         self, pid: int, before: _Verdict | None, holders: Mapping[tuple[int, int], Holder]
     ) -> _Verdict | None:
         process = self._procfs.process(pid)
-        if not process or process.dying or process.flags & PF_KTHREAD or process.name in _NEVER:
+        # GKE's own programs cannot be moved or switched off, so naming them would only be noise.
+        if not process or process.dying or process.flags & PF_KTHREAD or process.name in SYSTEM_NAMES:
             return None
         if before and before.process.start_time != process.start_time:
             before = None

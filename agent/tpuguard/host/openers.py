@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 from tpuguard.host.procfs import Process, Procfs
 from tpuguard.model import Device
-from tpuguard.signatures import DEVICE_PLUGIN_NAMES, VBAR_AGENT_NAME
+from tpuguard.signatures import SYSTEM_NAMES
 
 VFIO_DEVICE = "anon_inode:[vfio-device]"
 
 # The start of the link depends on the job's mounts.
 _NODE = re.compile(r"/(vfio/(?:noiommu-|devices/vfio)?\d+|accel\d+)(?: \(deleted\))?$")
 _GROUP = re.compile(r"vfio/(?:noiommu-)?\d+")
-_NEVER_HOLDERS = (VBAR_AGENT_NAME, *DEVICE_PLUGIN_NAMES)
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def find_openers(procfs: Procfs, pids: Iterable[int]) -> tuple[list[Opener], set
         except PermissionError:
             denied.add(pid)
             continue
-        if process and process.name not in _NEVER_HOLDERS:
+        if process and process.name not in SYSTEM_NAMES:
             openers.append(Opener(process, descriptors))
     openers.sort(key=lambda o: (not o.vfio_devices, o.process.start_time, o.process.pid))
     return openers, denied

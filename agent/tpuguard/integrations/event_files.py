@@ -9,18 +9,15 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tpuguard.client import Status
+from tpuguard.client import Status, chip_values
 
 
 def scalars(status: Status) -> dict[str, float]:
-    found: dict[str, float] = {}
-    for sample in status["samples"]:
-        if sample["chip"] is not None:
-            core = "" if sample["core"] is None else f"_core{sample['core']}"
-            tag = f"{sample['metric']}/chip{sample['chip']}{core}"
-            # Of a chip's links, the worst.
-            found[tag] = max(sample["value"], found.get(tag, 0))
-    return found
+    return {
+        f"{metric}/chip{chip}" + ("" if core is None else f"_core{core}"): value
+        for (chip, core), values in chip_values(status).items()
+        for metric, value in values.items()
+    }
 
 
 class EventFiles:
