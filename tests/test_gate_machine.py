@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from tpuguard.exporter.sensor_link import SensorView
 from tpuguard.exporter.snapshot import Sources, assemble
-from tpuguard.look import Device, Generation, Holder, Lock, Look, Memory, VbarAgent
+from tpuguard.look import Device, Generation, Holder, Lock, Look, Memory, Sign, VbarAgent
 from tpuguard.samples import Outcome, ReadError
 from tpuguard.sensor import gate, readings
 from tpuguard.sensor.backends.vbar import VbarBackend, parse_reply
@@ -27,7 +27,7 @@ DEVICES = {
     "unbound": replace(HELD, enable=0, holder=None, driver=None),
     "missing": Device("", Generation("v6e"), present=False),
 }
-TROUBLES = ["blind", "duplicate", "memory", "paused", "silent exporter"]
+TROUBLES = ["blind", "memory", "paused", "silent exporter"]
 GOOD = parse_reply(replies.host_metrics(2).SerializeToString())
 FAILURES = [Outcome.CHECKSUM, Outcome.INVALID, Outcome.TIMEOUT, Outcome.UNAVAILABLE, Outcome.ERROR]
 
@@ -37,17 +37,21 @@ class GateMachine(RuleBasedStateMachine):
     def start(self, interval, settle, idle):
         self.policy = Policy(interval, settle, allow_idle_reads=idle)
         self.now, self.chips, self.trouble, self.vbar_pid = 0.0, ["held", "held"], None, 1
+        self.lock, self.sign, self.announced_until = Lock.OURS, None, 0.0
         self.quiet_until = max(interval, settle)
         self.last_end, self.failures, self.good_at, self.corrupt_at = -math.inf, 0, None, None
         self.gate = gate.start(self.host(), self.heard(), self.policy, touches_vbar=True)
         self.readings = Readings()
 
     def host(self):
-        devices = tuple(replace(DEVICES[kind], address=str(n)) for n, kind in enumerate(self.chips))
+        first, second = (replace(DEVICES[kind], address=str(n)) for n, kind in enumerate(self.chips))
+        if self.chips[0] == "held by another":
+            first = replace(first, holder=replace(first.holder, sign=self.sign))
+        if self.chips[1] == "held by another":
+            second = replace(second, holder=replace(second.holder, sign=self.sign))
         agent = VbarAgent(self.vbar_pid, 1, Memory(0, 95 if self.trouble == "memory" else 50, 100))
         blindness = "denied" if self.trouble == "blind" else None
-        lock = Lock.TAKEN if self.trouble == "duplicate" else Lock.OURS
-        return Look(self.now, devices, blindness, agent, lock, self.corrupt_at)
+        return Look(self.now, (first, second), blindness, agent, self.lock, self.corrupt_at)
 
     def heard(self):
         age = 3.1 * self.policy.interval if self.trouble == "silent exporter" else 0
@@ -82,6 +86,9 @@ class GateMachine(RuleBasedStateMachine):
         return (
             set(self.chips) <= fine
             and self.trouble is None
+            and self.lock is Lock.OURS
+            and not ("held by another" in self.chips and self.sign and self.sign.exiting)
+            and self.now >= self.announced_until
             and self.now >= self.quiet_until
             and (self.corrupt_at is None or self.now - self.corrupt_at >= self.policy.settle)
             and self.now - self.last_end >= self.policy.interval * min(2**self.failures, 20)
@@ -95,13 +102,25 @@ class GateMachine(RuleBasedStateMachine):
     @rule(trouble=st.sampled_from(TROUBLES))
     def trouble_comes(self, trouble):
         before, self.trouble = self.trouble, trouble
-        took_over = before == "duplicate" != trouble
-        self.look(took_over or (before == "blind") != (trouble == "blind"), took_over * self.policy.interval)
+        self.look((before == "blind") != (trouble == "blind"))
+
+    @rule(lock=st.sampled_from(Lock))
+    def the_lock_changes_hands(self, lock):
+        took_over, self.lock = lock is Lock.OURS and self.lock is not Lock.OURS, lock
+        self.look(took_over, self.policy.interval)
+
+    @rule(exiting=st.booleans())
+    def a_job_announces(self, exiting):
+        self.sign = Sign(exiting, 0 if exiting else 1 + (self.sign.close if self.sign else 0))
+        if "held by another" in self.chips and not exiting:
+            self.announced_until = self.now + self.policy.settle
+        self.look()
 
     @rule()
     def all_is_mended(self):
         if self.trouble:
             self.trouble_comes(None)
+        self.the_lock_changes_hands(Lock.OURS)
         for chip in (0, 1):
             self.a_chip_changes(chip, "held")
 

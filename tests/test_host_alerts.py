@@ -15,9 +15,11 @@ from tests.test_cluster_signals import GKE, lose_the_api, start, tell, vbar_pod
 from tpuguard.exporter.alerts.book import Book
 from tpuguard.exporter.cluster import HOST_CONDITION, Node
 from tpuguard.exporter.kube.events import HOST_FAULTS, write_host_condition
+from tpuguard.sensor.reach import ReachCheck
 from tpuguard.sim import replies
 from tpuguard.state import Reach
 
+PAUSE = {"tpuguard/pause": "true"}
 UNKNOWN_POD = "0::/kubepods/pod0a1b2c3d-0000-4000-8000-00000000abcd/c"
 
 
@@ -189,3 +191,27 @@ def test_helm_test_fails_on_each_fault_of_a_host(node, run_agent):
     eventually(lambda: agent.alerts("ChipUnbound"))
     with pytest.raises(script["CheckError"], match="agent-0 on node-1: ChipUnbound"):
         script["check_all"](pods[:1], "http")
+
+
+@pytest.mark.parametrize("why", ["paused", "short of memory"])
+def test_the_vbar_agent_is_not_even_connected_to_while(rig, why):
+    rig.backend.reach = Mock(return_value=Reach("It answers."))
+    check = ReachCheck(rig.backend, rig.agent.sensor.report, rig.time.now, for_doctor=True)
+    for troubled in (True, False):
+        tell(rig, this_node=node_object(labels=PAUSE if troubled and why == "paused" else {}))
+        rig.host.set_vbar_agent_memory((145 if troubled and why != "paused" else 40) << 20)
+        rig.run(2)
+        check.refresh()
+        assert rig.backend.reach.called != troubled
+
+
+def test_a_paused_node_does_not_call_a_vbar_agent_missing_that_it_may_not_look_for(make_rig):
+    rig = without_vbar_agent(make_rig)
+    tell(rig, this_node=node_object(labels=PAUSE))
+    rig.run(600)
+    assert rig.alerts("VbarAgentMissing") == []
+    rig.host.start_vbar_agent()
+    rig.run(40)
+    rig.host.kill_vbar_agent()
+    rig.run(600)
+    assert rig.alerts("VbarAgentMissing") == ["firing"]

@@ -6,6 +6,7 @@ import os
 import socket
 import tempfile
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
+from tests.support.api_server import node as node_object
 from tests.support.api_server import pod
 from tests.support.jobs import DUTY_CYCLE, Jobs, by_chip, in_pod
 from tests.support.rig import Rig
@@ -123,6 +125,21 @@ def test_a_port_that_hangs_does_not_keep_a_neighbour_waiting(make_node, run_agen
         agent = run_agent(find_runtime=True)
         agent.page_when(lambda page: by_chip(page) == {1: 0.4} and agent.alerts("RuntimeUnavailable"))
         agent.page_when(lambda _: "DEADLINE_EXCEEDED" in str(agent.status["jobs"][0]["problem"]))
+
+
+@pytest.mark.parametrize("touches_vbar", [True, False])
+def test_a_paused_node_asks_nobody_whatever_its_backend(jobs, touches_vbar):
+    rig = jobs.rig
+    rig.stop_agent(rig.agent)
+    rig.backend.traits = replace(rig.backend.traits, touches_vbar=touches_vbar)
+    rig.agent = rig.start_agent()
+    tell(rig, this_node=node_object(labels={"tpuguard/pause": "true"}))
+    jobs.start(range(4), 90)
+    page = jobs.run(100)
+    assert (page.holds, by_chip(page), rig.agent.exporter.runtime.heard) == ({"paused"}, {}, {})
+    assert rig.reads_during(60) == 0
+    tell(rig)
+    assert by_chip(jobs.run(5))[0] == 0.9
 
 
 def test_a_worker_that_wakes_while_new_jobs_are_being_scheduled_still_asks(jobs, monkeypatch):

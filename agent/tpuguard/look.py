@@ -31,6 +31,16 @@ class Generation:
 
 
 @dataclass(frozen=True)
+class Sign:
+    """What tpuguard-job shows in a holder. Any sign at all says that the holder will announce its close."""
+
+    # It is on its way out, and may close its chips at any moment until it has ended.
+    exiting: bool = False
+    # A number that is new each time it announces a close after which it may go on, or 0 before the first.
+    close: int = 0
+
+
+@dataclass(frozen=True)
 class Holder:
     pid: int
     start_time: int
@@ -41,6 +51,8 @@ class Holder:
     # Its control group names its pod or its Slurm job.
     cgroup: str = field(default="", compare=False)
     vfio_devices: int = field(default=0, compare=False)
+    # A new sign is no change on the host: the job still runs, and its values are still true.
+    sign: Sign | None = field(default=None, compare=False)
 
     @property
     def identity(self) -> tuple[int, int]:

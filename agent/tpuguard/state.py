@@ -30,6 +30,7 @@ class Hold(StrEnum):
     IDLE = auto()
     PARTLY_HELD = auto()
     HOLDER_EXITING = auto()
+    CLOSE_ANNOUNCED = auto()
     UNBOUND = auto()
     NO_CHIPS = auto()
     BLIND = auto()

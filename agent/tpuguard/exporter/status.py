@@ -92,6 +92,7 @@ def _job(result: JobResult) -> dict[str, Any]:
         "framework": framework and {"name": framework[0], "version": framework[1]},
         "errors": {ERROR_KINDS[fact]: text for fact, text in result.errors.items() if text},
         "problem": result.problem,
+        "announces_close": job.announces_close,
     }
 
 

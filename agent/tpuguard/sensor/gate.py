@@ -12,6 +12,8 @@ Chips are reset when a job opens or closes them, and a vBAR read must never land
 5. Reads are an interval apart, from the end of one to the start of the next, and further after failures.
    That holds for the node: a sensor reads only with the node's lock, and waits an interval after taking it.
 6. A permit is good only for a moment after its look began.
+7. A job that announces its close waits longer than that moment, so its sign stops every read that could meet
+   the close. A sign is no change: it holds reads, and does nothing else.
 
 How it is used
 --------------
@@ -31,6 +33,8 @@ from tpuguard.state import Directions, Hold, Missing, PodState, Policy
 
 # A look that is older when the read would start (we were descheduled, or stopped) permits nothing.
 OLDEST_LOOK = 0.25
+# A job waits 0.3 s between its sign and its close, so a sign counts for this long even if --settle is less.
+SHORTEST_ANNOUNCEMENT = 1.0
 # After a longer gap between looks (a stopped process, a migrated VM), a whole reset may have passed unseen.
 LONGEST_GAP = 10.0
 # A pod that has been starting or terminating for this long, and holds no chip, is stuck.
@@ -44,6 +48,7 @@ class Wait(Enum):
 
     INTERVAL = auto()
     OLD_LOOK = auto()
+    NO_LOCK = auto()
     OBSERVE_ONLY = auto()
 
 
@@ -60,6 +65,8 @@ class Gate:
     epoch: int = 0
     # Each change on the host moves this to a settle time later.
     settled_at: float = 0.0
+    # Each close that a holder announces moves this to a settle time later.
+    announced_until: float = 0.0
     # Each read moves this to an interval after its end, or further if `failures` in a row have failed.
     not_before: float = 0.0
     failures: int = 0
@@ -81,6 +88,7 @@ RULES: dict[Hold | Wait, Callable[[Gate, float], bool]] = {
     Hold.IDLE: lambda gate, _: _waits_for_a_job(gate) and not _some_chip_is_held(gate),
     Hold.PARTLY_HELD: lambda gate, _: _waits_for_a_job(gate) and _some_chip_is_held(gate),
     Hold.HOLDER_EXITING: lambda gate, _: DeviceState.EXITING in gate.states,
+    Hold.CLOSE_ANNOUNCED: lambda gate, _: gate.look.time < gate.announced_until or _exit_announced(gate.look),
     Hold.SETTLING: lambda gate, _: gate.look.time < gate.settled_at,
     Hold.BLIND: lambda gate, _: bool(gate.look.blindness),
     Wait.OLD_LOOK: lambda gate, now: now - gate.look.time > OLDEST_LOOK,
@@ -91,15 +99,19 @@ RULES: dict[Hold | Wait, Callable[[Gate, float], bool]] = {
     Wait.INTERVAL: lambda gate, _: gate.look.time < gate.not_before,
     Hold.BACKOFF: lambda gate, _: gate.look.time < gate.not_before and gate.failures > 0,
     Hold.DUPLICATE_AGENT: lambda gate, _: gate.look.lock is Lock.TAKEN,
+    Wait.NO_LOCK: lambda gate, _: gate.look.lock is not Lock.OURS and not _only_observes(gate),
     # The operator and the cluster.
-    Wait.OBSERVE_ONLY: lambda gate, _: gate.policy.observe_only or gate.directions.observe_only,
+    Wait.OBSERVE_ONLY: lambda gate, _: _only_observes(gate),
     Hold.PAUSED: lambda gate, _: gate.directions.paused,
     Hold.MAINTENANCE: lambda gate, _: gate.directions.maintenance,
     Hold.POD_CHANGING: lambda gate, _: any(_about_to_reset(pod, gate) for pod in gate.directions.pods or ()),
     Hold.NO_EXPORTER: lambda gate, _: gate.exporter_problem is not None,
 }
 # A backend that touches no vBAR cannot meet a reset, but what the plugin serves may be corrupt.
-RULES_WITHOUT_VBAR = (Hold.CORRUPTION, Wait.INTERVAL, Hold.BACKOFF, Wait.OBSERVE_ONLY, Hold.NO_EXPORTER)
+RULES_WITHOUT_VBAR = (
+    *(Hold.CORRUPTION, Wait.INTERVAL, Hold.BACKOFF),
+    *(Wait.OBSERVE_ONLY, Hold.PAUSED, Hold.NO_EXPORTER),
+)
 
 
 def reasons(gate: Gate, now: float) -> frozenset[Hold | Wait]:
@@ -118,6 +130,8 @@ def observe(gate: Gate, look: Look, heard: Directions | Missing) -> Gate:
     directions, problem = believed(heard, look.time, gate.policy)
     look = _with_hidden_holder(look, directions)
     after = replace(gate, look=look, directions=directions, exporter_problem=problem)
+    if _closes(look) - _closes(gate.look):
+        after = replace(after, announced_until=look.time + max(gate.policy.settle, SHORTEST_ANNOUNCEMENT))
     if look.lock is Lock.OURS and gate.look.lock is not Lock.OURS:
         wait = _first_wait(gate.policy)
     elif _changed(gate.look, look):
@@ -169,6 +183,18 @@ def _changed(before: Look, after: Look) -> bool:
         or bool(before.blindness) != bool(after.blindness)
         or after.time - before.time > LONGEST_GAP
     )
+
+
+def _closes(look: Look) -> set[tuple[int, int]]:
+    return {(holder.pid, holder.sign.close) for holder in look.holders if holder.sign and holder.sign.close}
+
+
+def _exit_announced(look: Look) -> bool:
+    return any(holder.sign and holder.sign.exiting for holder in look.holders)
+
+
+def _only_observes(gate: Gate) -> bool:
+    return gate.policy.observe_only or gate.directions.observe_only
 
 
 def _with_hidden_holder(look: Look, directions: Directions) -> Look:

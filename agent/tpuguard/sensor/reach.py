@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 from tpuguard.latest import Clock, Latest
 from tpuguard.sensor.backends import Backend
-from tpuguard.state import Reach, Report
+from tpuguard.state import Hold, Reach, Report
 
 REACH_INTERVALS = 10
 # While the vBAR agent's process is not seen, this check is all that tells a hidden one from a missing one.
 UNSEEN_INTERVALS = 4
+# Under these the vBAR agent is to be left alone altogether. Without the exporter, a pause could be missed.
+NO_CONTACT = frozenset({Hold.PAUSED, Hold.NO_EXPORTER, Hold.VBAR_AGENT_MEMORY})
 
 
 class ReachCheck:
@@ -34,6 +36,8 @@ class ReachCheck:
         )
         if good_at is not None and now - good_at <= report.policy.lifetime and not readings.failure:
             self.latest = Latest(Reach("It answers reads."), good_at, lifetime)
+        elif report.holds & NO_CONTACT:
+            return report.policy.look_period
         elif (unseen or self._for_doctor) and (
             last is None
             or now - last.time >= min(last.lifetime, lifetime)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tpuguard.sensor.host.announcements import SLOTS, link_of
 from tpuguard.sensor.host.chips import GENERATIONS
 from tpuguard.sensor.host.openers import VFIO_DEVICE
 from tpuguard.sensor.host.procfs import PF_EXITING, PF_SIGNALED
@@ -22,6 +23,7 @@ Script = Iterator[float]
 ENABLE_LEAD = 0.01
 RESET_SECONDS = 0.1
 UNBOUND_SECONDS = 0.1
+ANNOUNCE_SECONDS = 0.3
 TEARDOWN_SECONDS_PER_GIB = 0.11
 VBAR_AGENT_LIMIT = 150 * 2**20
 
@@ -53,6 +55,7 @@ class SimHost:
         self._idle_enable = idle_enable
         self._reset_seconds = reset_seconds
         self._pids = itertools.count(1)
+        self._closes = itertools.count(1)
         self.spawn("init")
 
     def spawn(self, name: str, parent: int = 1) -> SimProcess:
@@ -75,6 +78,21 @@ class SimHost:
             job.handles[device.address] = (
                 job.process.open(VFIO_DEVICE) if device.driver == "vfio-pci" else node
             )
+
+    def install_package(self, job: Job) -> None:
+        """The job has tpuguard-job, and has imported its framework."""
+        self._show_sign(job, "ready")
+
+    def announce(self, job: Job, *, exiting: bool = True) -> Script:
+        """What tpuguard-job does before an exit, or before a close after which the job may go on."""
+        self._show_sign(job, "exit" if exiting else f"close:{next(self._closes)}")
+        yield ANNOUNCE_SECONDS
+
+    @staticmethod
+    def _show_sign(job: Job, text: str) -> None:
+        if SLOTS[0] in job.process.links:
+            job.process.close(SLOTS[0])
+        job.process.open(link_of(text), lowest=SLOTS[0])
 
     def close(self, job: Job) -> Script:
         """An orderly close: no warning, and the process lives on with its groups open."""

@@ -82,8 +82,8 @@ class SimProcess:
         fields.append(self._code)
         write(self.folder / "stat", f"{self.pid} ({self.name}) {' '.join(map(str, fields))}\n")
 
-    def open(self, target: str) -> int:
-        number = next(n for n in itertools.count(3) if n not in self.links)
+    def open(self, target: str, lowest: int = 3) -> int:
+        number = next(n for n in itertools.count(lowest) if n not in self.links)
         (self.folder / "fd" / str(number)).symlink_to(target)
         self.links[number] = target
         return number

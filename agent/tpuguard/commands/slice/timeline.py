@@ -13,7 +13,7 @@ FOLD_SECONDS = 35.0
 CRASH_FOLD_SECONDS = 2.0
 # Every job causes these as it starts and ends.
 _USUAL_HOLDS = {Hold.SETTLING, Hold.IDLE, Hold.PARTLY_HELD, Hold.HOLDER_EXITING, Hold.POD_CHANGING}
-_USUAL_HOLDS |= {Hold.NO_EXPORTER}
+_USUAL_HOLDS |= {Hold.NO_EXPORTER, Hold.CLOSE_ANNOUNCED}
 
 
 @dataclass

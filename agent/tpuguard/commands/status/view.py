@@ -16,6 +16,10 @@ _GUARDS = {
     "tpuguard-job": "guarded by tpuguard-job",
     "variable": "reads no vBAR",
 }
+_ANNOUNCES = {
+    True: "It will announce its close, so that no read meets it.",
+    False: "It is not known to announce its close. tpuguard-job does that.",
+}
 _SEVERITY_STYLES = {"INFO": "", "WARNING": "yellow"}
 
 Row = tuple[str, str, str]
@@ -75,6 +79,8 @@ def _job(status: Status) -> Iterator[Row]:
         chips = f"{job['chip_count']:g} chips" if job["chips"] is None else f"chip {_listed(job['chips'])}"
         framework = job["framework"] and " ".join(job["framework"].values())
         yield "Job", ", ".join(filter(None, (job["name"], _jobset(job["workload"]), framework, chips))), ""
+        if (announces := job.get("announces_close")) is not None:
+            yield "Job", _ANNOUNCES[announces], ""
         if job["problem"]:
             yield "Job", f"No duty cycle or HBM bytes: {job['problem']}.", "yellow"
     holding = {_workload_name(job["workload"]) for job in jobs}

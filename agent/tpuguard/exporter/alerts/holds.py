@@ -12,6 +12,7 @@ HOLDS = {
     Hold.IDLE: f"no job is using the chips ({setting('--allow-idle-reads')} overrides this)",
     Hold.PARTLY_HELD: f"only some chips are in use ({setting('--allow-idle-reads')} overrides this)",
     Hold.HOLDER_EXITING: "the job is exiting or closing its chips",
+    Hold.CLOSE_ANNOUNCED: "the job has said that it is about to close its chips",
     Hold.UNBOUND: "a chip has no driver or has vanished",
     Hold.NO_CHIPS: f"the host has no known TPU ({setting('--pci-id')} adds a kind)",
     Hold.BLIND: "the chips, or the processes that use them, cannot be seen",

@@ -7,6 +7,7 @@ from tpuguard.exporter.snapshot import Snapshot
 from tpuguard.log import Severity
 from tpuguard.look import DeviceState, Holder
 from tpuguard.samples import Quantity
+from tpuguard.state import Hold
 
 MISSING_AGENT_INTERVALS = 8
 # A job's last processes may outlive it for a moment, and news of a new pod may come after its process.
@@ -23,7 +24,9 @@ def _vbar_agent_unseen_for(snapshot: Snapshot) -> float | None:
     seen_at = report.readings.vbar_agent_seen_at
     # Its process is hidden from an agent that runs in a container, as under Slurm, but its port is not.
     answered = report.reach and not report.reach.value.fix and report.reach.time > seen_at
-    if snapshot.backend.touches_vbar and answered:
+    # A paused node does not try that port, so there it is missing only if we have seen it go.
+    untried = Hold.PAUSED in snapshot.holds and not report.reach and not snapshot.tally.vbar_agent_exits
+    if snapshot.backend.touches_vbar and (answered or untried):
         return None
     return None if snapshot.look.blindness else snapshot.now - seen_at
 

@@ -4,13 +4,15 @@ from typing import Any
 
 from tpuguard.exporter.gateway.reply import reply, why_none
 from tpuguard.exporter.snapshot import Snapshot
+from tpuguard.state import Hold
 from tpuguard.wire.vbar_pb2 import HostMetrics, Metric
 
 VERSION = 1
 
 
 def sdk_answer(snapshot: Snapshot) -> dict[str, Any]:
-    data = None if snapshot.holds else reply(snapshot)
+    # A job that has announced its close still runs, and the last values are still its own.
+    data = None if snapshot.holds - {Hold.CLOSE_ANNOUNCED} else reply(snapshot)
     chips = HostMetrics.FromString(data or b"").chips
     throttling = [chip.health.throttling for chip in chips if chip.health.HasField("throttling")]
 

@@ -63,6 +63,12 @@ class Job:
         return not any(part.holder and part.holder.exiting for part in self.parts)
 
     @property
+    def announces_close(self) -> bool | None:
+        """Whether every holder has tpuguard-job's sign. None without procfs, where no sign can be seen."""
+        holders = [part.holder for part in self.parts if part.holder]
+        return all(holder.sign for holder in holders) if holders else None
+
+    @property
     def bare(self) -> bool:
         """It is in no pod and no Slurm job."""
         return not (self.parts[0].pod_uid or self.workload.slurm_job)

@@ -98,6 +98,11 @@ JOB_METRICS = (
         ("kind", *WORKLOAD_LABELS),
         _errors,
     ),
+    _per_job(
+        "tpu_job_announces_close",
+        "1 if tpuguard-job will stop vBAR reads before the job closes its chips. Needs the host's procfs.",
+        lambda result: result.job.announces_close,
+    ),
     Metric("tpu_runtime_info", "The job's framework.", ("framework", "framework_version"), _frameworks),
     _per_job(
         "tpu_runtime_uptime_seconds", "How long the job's runtime has run.", lambda result: result.uptime

@@ -12,7 +12,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from tpuguard.look import Device, Holder
+from tpuguard.look import Device, Holder, Sign
+from tpuguard.sensor.host.announcements import read_sign
 from tpuguard.sensor.host.census import Census
 from tpuguard.sensor.host.openers import VFIO_DEVICE, Opener, find_openers, target_of
 from tpuguard.sensor.host.procfs import Process, Procfs
@@ -27,15 +28,15 @@ class _Claim:
     complete: bool
     departing: bool
     cgroup: str
+    sign: Sign | None = None
 
     @functools.cached_property
     def holder(self) -> Holder:
         process = self.process
         numbers = tuple(sorted(self.descriptors))
         vfio_devices = sum(target == VFIO_DEVICE for target in self.descriptors.values())
-        return Holder(
-            process.pid, process.start_time, process.name, numbers, self.departing, self.cgroup, vfio_devices
-        )
+        who = process.pid, process.start_time, process.name
+        return Holder(*who, numbers, self.departing, self.cgroup, vfio_devices, self.sign)
 
     @property
     def replaceable(self) -> bool:
@@ -78,6 +79,7 @@ class ProcfsHolders:
             }
         }
         processes = {pid: self._procfs.process(pid) for pid in {claim.process.pid for claim in claims}}
+        signs = {pid: read_sign(self._procfs, pid) for pid in processes}
         before = self._holders()
         enables = {device.address: device.opens for device in self._devices}
         for device in devices:
@@ -88,7 +90,7 @@ class ProcfsHolders:
             elif dropped:
                 self._rose.discard(device.address)
             claim = self._claims.get(device.address)
-            if claim := claim and _recheck(claim, device, dropped, processes[claim.process.pid], targets):
+            if claim := claim and _recheck(claim, device, dropped, processes, targets, signs):
                 self._claims[device.address] = claim
             else:
                 self._claims.pop(device.address, None)
@@ -177,15 +179,19 @@ def _recheck(
     claim: _Claim,
     device: Device,
     enable_dropped: bool,
-    process: Process | None,
+    processes: Mapping[int, Process | None],
     targets: Mapping[tuple[int, int], str | None],
+    signs: Mapping[int, Sign | None],
 ) -> _Claim | None:
     pid = claim.process.pid
+    process = processes[pid]
     intact = all(targets[pid, number] == target for number, target in claim.descriptors.items())
     if process is None or process.start_time != claim.process.start_time:
         return None
     departing = claim.departing or process.dying or not intact
     if device.opens == 0 or device.driver is None or (departing and enable_dropped):
         return None
-    same = (process, departing) == (claim.process, claim.departing)
-    return claim if same else replace(claim, process=process, departing=departing)
+    # A dying job's sign goes with its other descriptors, and it was no less given for that.
+    sign = claim.sign if departing else signs[pid]
+    same = (process, departing, sign) == (claim.process, claim.departing, claim.sign)
+    return claim if same else replace(claim, process=process, departing=departing, sign=sign)
