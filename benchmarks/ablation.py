@@ -2,12 +2,13 @@
 
 import contextlib
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 from unittest import mock
 
 from benchmarks.readers import CONNECT_SECONDS, Halves, Score, new_life, run_agent
+from benchmarks.schedule import EACH_ONCE, Cause
 from tpuguard.sensor import gate
 from tpuguard.sensor.host import holders
 from tpuguard.sensor.host.procfs import Process
@@ -24,10 +25,9 @@ def _without(*dropped: Hold) -> Patch:
 def _without_descriptors() -> contextlib.AbstractContextManager[Any]:
     recheck = holders._recheck
 
-    def trusting(claim: Any, device: Any, dropped: bool, process: Any, _targets: Any) -> Any:
-        return recheck(
-            claim, device, dropped, process, {(claim.process.pid, n): t for n, t in claim.descriptors.items()}
-        )
+    def trusting(claim: Any, device: Any, dropped: bool, processes: Any, _targets: Any, signs: Any) -> Any:
+        unchanged = {(claim.process.pid, number): target for number, target in claim.descriptors.items()}
+        return recheck(claim, device, dropped, processes, unchanged, signs)
 
     return mock.patch.object(holders, "_recheck", trusting)
 
@@ -55,6 +55,7 @@ PARTS: dict[str, Patch] = {
     "`settling`": _without(Hold.SETTLING),
     "`idle` and `partly_held`": _without(Hold.IDLE, Hold.PARTLY_HELD),
     "`holder_exiting`": _without(Hold.HOLDER_EXITING),
+    "`close_announced`": _without(Hold.CLOSE_ANNOUNCED),
     "`unbound`": _without(Hold.UNBOUND),
     "`pod_changing`": _without(Hold.POD_CHANGING),
     "`maintenance`": _without(Hold.MAINTENANCE),
@@ -68,18 +69,18 @@ PARTS: dict[str, Patch] = {
 }
 
 
-def aimed(patch: Patch, resets: int, holders: str = "procfs") -> Score:
+def aimed(patch: Patch, resets: int, holders: str = "procfs", deck: Sequence[Cause] = EACH_ONCE) -> Score:
     with new_life(seed=2) as life, patch():
         chance = random.Random(3)
 
         def take_aim(halves: Halves) -> None:
-            def aim() -> float:
+            def aim(lead: float) -> float:
                 # Half while the request is in flight, and half from 1 ms to 0.3 s before it leaves.
                 leaves = halves.sensor.loop.state[0].not_before + CONNECT_SECONDS
                 early = 10 ** chance.uniform(-3, -0.5) if chance.random() < 0.5 else -chance.uniform(0, 0.003)
-                return max(0.0, leaves - early - life.time.now())
+                return max(0.0, leaves - early - lead - life.time.now())
 
             life.aim = aim
 
-        script = life.mixed(resets, run_seconds=(65, 70))
+        script = life.mixed(resets, run_seconds=(65, 70), deck=deck)
         return run_agent(life, script, holders=holders, ask_jobs=False, prepare=take_aim)

@@ -3,7 +3,7 @@
 import os
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -11,18 +11,25 @@ from pathlib import Path
 from typing import TypeVar
 
 from benchmarks import ablation, whole_node
+from benchmarks.exposure import HOSTS, End, Reader, Window, window
 from benchmarks.plot import bars
-from benchmarks.readers import Score, new_life, run_agent, run_poller
-from benchmarks.schedule import CRASH_LOOP_SECONDS, UNANNOUNCED, Cause, Life, Reset
-from benchmarks.tables import show
+from benchmarks.readers import TRAVEL_SECONDS, Score, new_life, run_agent, run_poller
+from benchmarks.schedule import CRASH_LOOP_SECONDS, HALF_CLOSES, UNWARNED, Cause, Life, Reset
+from benchmarks.tables import percent, show
+from tpuguard.sensor.gate import OLDEST_LOOK
 from tpuguard.sim.host import Script
 from tpuguard.sim.usual import PLUGIN_INTERVAL, PLUGIN_NAME
 
-RESETS = int(os.environ.get("RACE_RESETS", 12_000))
-AIMED_RESETS = RESETS // 6
-SHARED_RESETS = RESETS // 12
+RESETS = int(os.environ.get("RACE_RESETS", 6_000))
+AIMED_RESETS = RESETS // 4
+SHARED_RESETS = RESETS // 6
 MINUTES = (60, 240)
+# From look to arrival: the target for a real agent's p99, and a starved one's, which takes a whole permit.
+SLOWER_TRAVELS = (0.005, OLDEST_LOOK)
+WITH_PACKAGE = Reader.PACKAGE.value
 PLOT = Path(__file__).parents[1] / "docs/race.svg"
+
+_ABLATED = (Cause.ANNOUNCED, *UNWARNED)
 
 Story = Callable[[Life], Script]
 T = TypeVar("T")
@@ -31,6 +38,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Result:
     resets: Counter[Cause]
+    ends: Counter[End]
     job_seconds: float
     # Each of these is scored as if it were the only reader.
     readers: dict[str, Score]
@@ -42,11 +50,11 @@ class Result:
     @property
     def nodes(self) -> tuple[list[Score], list[Score]]:
         """Every client of the vBAR agent, before and after."""
-        return list(self.before.values()), [*self.after.values(), self.readers["tpuguard"]]
+        return list(self.before.values()), [*self.after.values(), self.readers[WITH_PACKAGE]]
 
 
 def race(resets: int, pool: Executor) -> Result:
-    return _everyone(partial(Life.mixed, resets=resets, run_seconds=MINUTES), pool)
+    return _everyone(partial(Life.mixed, resets=resets, run_seconds=MINUTES, deck=HALF_CLOSES), pool)
 
 
 def long_job(pool: Executor) -> Result:
@@ -61,15 +69,22 @@ def shared_host(resets: int, *, crash_loop: bool = False, holders: str = "procfs
         return run_agent(life, life.shared(resets, spans), holders=holders)
 
 
+def slice_chance(windows: Mapping[End, Window], ends: Counter[End]) -> float:
+    """For an end that is drawn from `ends`. All of a slice's hosts end in the same way."""
+    return sum(count * windows[end].chance() for end, count in ends.items()) / ends.total()
+
+
 def _everyone(story: Story, pool: Executor) -> Result:
     after = pool.submit(_play, story, whole_node.after)
+    alone = pool.submit(_play, story, run_agent)
     minimal = pool.submit(_play, story, partial(run_agent, holders="pods"))
     before = pool.submit(_play, story, _without_tpuguard)
-    resets, (job_seconds, collectors, pollers, plugin) = before.result()
-    assert resets == after.result()[0] == minimal.result()[0]
+    resets, (ends, job_seconds, collectors, pollers, plugin) = before.result()
+    assert resets == after.result()[0] == alone.result()[0] == minimal.result()[0]
     guarded, agent = after.result()[1]
-    readers = pollers | {"tpuguard": agent, "tpuguard, minimal": minimal.result()[1]}
-    return Result(Counter(reset.cause for reset in resets), job_seconds, readers, collectors, guarded, plugin)
+    agents = {"tpuguard": alone.result()[1], WITH_PACKAGE: agent, "tpuguard, minimal": minimal.result()[1]}
+    causes = Counter(reset.cause for reset in resets)
+    return Result(causes, ends, job_seconds, pollers | agents, collectors, guarded, plugin)
 
 
 def _play(story: Story, run: Callable[[Life, Script], T]) -> tuple[list[Reset], T]:
@@ -79,29 +94,32 @@ def _play(story: Story, run: Callable[[Life, Script], T]) -> tuple[list[Reset], 
         return life.resets, run(life, story(life))
 
 
-def _without_tpuguard(life: Life, script: Script) -> tuple[float, dict[str, Score], dict[str, Score], Score]:
+def _without_tpuguard(
+    life: Life, script: Script
+) -> tuple[Counter[End], float, dict[str, Score], dict[str, Score], Score]:
     collectors = whole_node.before(life, script)
     pollers = {
         "3 s poller": run_poller(life, 3),
         "30 s poller": run_poller(life, 30),
         "30 s with backoff": run_poller(life, 30, backoff=True),
     }
+    ends = Counter(map(End.of, life.stories.elements()))
     job_seconds = sum(ended - began for began, ended in life.jobs)
-    return job_seconds, collectors, pollers, run_poller(life, PLUGIN_INTERVAL)
+    return ends, job_seconds, collectors, pollers, run_poller(life, PLUGIN_INTERVAL)
 
 
-def announced(score: Score) -> int:
+def warned(score: Score) -> int:
     return _by_warning(reset.cause for reset in score.met)[0]
 
 
 def in_resets(*scores: Score) -> tuple[int, int]:
-    """The reads that met an announced reset, and those that met one with no warning."""
+    """The reads that met a reset of which the host gave warning, and those that met one with none."""
     return _by_warning(reset.cause for score in scores for reset in score.met)
 
 
 def _by_warning(causes: Iterable[Cause]) -> tuple[int, int]:
-    unannounced = Counter(cause in UNANNOUNCED for cause in causes)
-    return unannounced[False], unannounced[True]
+    unwarned = Counter(cause in UNWARNED for cause in causes)
+    return unwarned[False], unwarned[True]
 
 
 def _show_node(short: Result) -> None:
@@ -113,7 +131,7 @@ def _show_node(short: Result) -> None:
         shares = (f"{s.samples_with_values / s.samples:.1%}" for s in pair)
         return name, *(s.reads for s in pair), *(split(in_resets(s)) for s in pair), *shares
 
-    agent, plugin, nodes, no_values = short.readers["tpuguard"], short.plugin, short.nodes, ("", "")
+    agent, plugin, nodes, no_values = short.readers[WITH_PACKAGE], short.plugin, short.nodes, ("", "")
     reads = (sum(score.reads for score in node) for node in nodes)
     crashes = (split(_by_warning(whole_node.crashes(node))) for node in nodes)
     rows = [
@@ -138,10 +156,10 @@ def _show_readers(short: Result, long: Result) -> None:
 
     known, unknown = _by_warning(resets.elements())
     rows = [
-        *(row(cause) for cause in Cause if cause not in UNANNOUNCED),
-        ("**All announced**", known, *map(announced, scores)),
-        *map(row, UNANNOUNCED),
-        ("**Unannounced, as a share**", unknown, *(f"{in_resets(s)[1] / unknown:.2%}" for s in scores)),
+        *(row(cause) for cause in Cause if resets[cause] and cause not in UNWARNED),
+        ("**All with a warning**", known, *map(warned, scores)),
+        *map(row, UNWARNED),
+        ("**All with no warning**", unknown, *(in_resets(score)[1] for score in scores)),
         ("All reads", "", *(score.reads for score in scores)),
         ("Fresh host metrics, these jobs of minutes", "", *coverage(short)),
         ("Fresh host metrics, an eight-hour job", "", *coverage(long)),
@@ -181,28 +199,47 @@ def _ablate(part: str) -> tuple[object, ...]:
     score = ablation.aimed(
         ablation.PARTS[part], AIMED_RESETS, "pods" if part == ablation.MINIMAL else "procfs"
     )
-    return part, announced(score), *(score.in_reset[cause] for cause in UNANNOUNCED)
+    return part, warned(score), *(score.in_reset[cause] for cause in _ABLATED)
 
 
-def _plot(short: Result) -> str:
-    before, after = short.nodes
+def _show_exposure(ends: Counter[End], pool: Executor) -> None:
+    def across(end: End, travel: float = TRAVEL_SECONDS) -> dict[Reader, Window]:
+        return dict(zip(Reader, pool.map(partial(window, end=end, travel=travel), Reader), strict=True))
+
+    def cells(windows: dict[Reader, Window]) -> list[str]:
+        return [f"{1000 * each.seconds:.1f} ms, {percent(each.chance())}" for each in windows.values()]
+
+    by_end = {end: across(end) for end in End}
+    any_end = {reader: slice_chance({end: by_end[end][reader] for end in End}, ends) for reader in Reader}
+    rows = [
+        *((end.value, ends[end], *cells(by_end[end])) for end in End),
+        ("**Any end of the schedule**", ends.total(), *map(percent, any_end.values())),
+        *(
+            (
+                f"{End.CLOSE.value}, {1000 * travel:g} ms from look to arrival",
+                "",
+                *cells(across(End.CLOSE, travel)),
+            )
+            for travel in SLOWER_TRAVELS
+        ),
+    ]
+    show((f"Window, and chance on {HOSTS} hosts", "Ends", *(reader.value for reader in Reader)), rows)
     panels = {
-        "The whole node": {"The usual collectors": in_resets(*before), "With tpuguard": in_resets(*after)},
-        "One reader, every 30 s": {
-            "A plain poller": in_resets(short.readers["30 s poller"]),
-            "tpuguard": in_resets(short.readers["tpuguard"]),
-        },
+        end.value: {reader.value: each.chance() for reader, each in by_end[end].items()}
+        for end in (End.CLOSE, End.INSTANT_CRASH)
     }
-    title = f"Requests to the vBAR agent that met one of {short.resets.total():,} simulated resets"
-    return bars(title, ("Announced by the host", "No warning"), panels)
+    closes, crashes = (f"{ends[end] / ends.total():.0%}" for end in (End.CLOSE, End.INSTANT_CRASH))
+    mix = f"Any end, if {closes} are such closes and {crashes} such crashes"
+    panels[mix] = {reader.value: chance for reader, chance in any_end.items()}
+    PLOT.write_text(bars(f"The chance that one job end on {HOSTS} simulated hosts meets a read", panels))
 
 
 def main() -> None:
     with ProcessPoolExecutor(2) as pool:
         short = race(RESETS, pool)
-        PLOT.write_text(_plot(short))
+        _show_exposure(short.ends, pool)
         _show_node(short)
         _show_readers(short, long_job(pool))
         _show_duty_cycle(short, *pool.map(_both_profiles_on_a_shared_host, (False, True)))
-        head = ("Switched off", "Announced", *(cause.value for cause in UNANNOUNCED))
+        head = ("Switched off", "With a warning", *(cause.value for cause in _ABLATED))
         show(head, pool.map(_ablate, ablation.PARTS))

@@ -20,6 +20,7 @@ from tpuguard.sim.host import Script
 from tpuguard.state import Missing, Policy, Reach, Report
 
 CONNECT_SECONDS = 0.005
+# From the last look to the read's arrival.
 TRAVEL_SECONDS = 0.001
 READ_SECONDS = 0.002
 # For all of one job's runtime metrics.
@@ -31,7 +32,7 @@ MEAN_SCRAPE_GAP = 5.0
 
 @dataclass
 class Score:
-    reads: int = 0
+    arrivals: list[float] = field(default_factory=list)
     # For each read that met a reset, that reset.
     met: list[Reset] = field(default_factory=list)
     fresh_seconds: float = 0.0
@@ -41,6 +42,10 @@ class Score:
     # By pod: the scrapes made while its port was up, and those of them that had its duty cycle.
     port_up: Counter[str] = field(default_factory=Counter)
     duty_shown: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def reads(self) -> int:
+        return len(self.arrivals)
 
     @property
     def in_reset(self) -> Counter[Cause]:
@@ -53,7 +58,7 @@ class Score:
 
     def read(self, life: Life, began: float) -> bool:
         """Count a read that arrives at `began`. True if it met no reset."""
-        self.reads += 1
+        self.arrivals.append(began)
         index = bisect.bisect_left(life.resets, began + READ_SECONDS, key=lambda reset: reset.began)
         met = life.resets[index - 1] if index and life.resets[index - 1].ended > began else None
         self.met += [met] if met else []
@@ -63,8 +68,8 @@ class Score:
 class _Backend:
     traits = VbarBackend.traits
 
-    def __init__(self, life: Life, score: Score) -> None:
-        self._life, self._score = life, score
+    def __init__(self, life: Life, score: Score, travel: float) -> None:
+        self._life, self._score, self._travel = life, score, travel
         self._reading = parse_reply(replies.host_metrics(4).SerializeToString())
 
     def prepare(self) -> None:
@@ -72,7 +77,7 @@ class _Backend:
 
     def read(self) -> Reading:
         time = self._life.time
-        time.sleep(TRAVEL_SECONDS + READ_SECONDS)
+        time.sleep(self._travel + READ_SECONDS)
         if not self._score.read(self._life, time.now() - READ_SECONDS):
             raise ReadError(Outcome.CHECKSUM, "corrupt")
         return self._reading
@@ -96,7 +101,7 @@ class Halves:
     Each waits as long as the agent's own code says. The exporter hears only what the last look published.
     """
 
-    def __init__(self, life: Life, score: Score, holders: str) -> None:
+    def __init__(self, life: Life, score: Score, holders: str, travel: float) -> None:
         self._life, self._score = life, score
         self._has_procfs = holders == "procfs"
         self._chance = random.Random(4)
@@ -109,7 +114,8 @@ class Halves:
             clock=clock,
             cluster=lambda: replace(life.cluster, last_pods=life.cluster.pods or ()),
         )
-        self.sensor = Sensor(settings, self.exporter.directions, clock=clock, backend=_Backend(life, score))
+        backend = _Backend(life, score, travel)
+        self.sensor = Sensor(settings, self.exporter.directions, clock=clock, backend=backend)
         # The spans of time in which there were host metrics.
         self.fresh: list[tuple[float, float]] = []
 
@@ -160,11 +166,12 @@ def run_agent(
     *,
     holders: str = "procfs",
     ask_jobs: bool = True,
+    travel: float = TRAVEL_SECONDS,
     prepare: Callable[[Halves], object] = bool,
 ) -> Score:
     """The real agent at its default pace. Without `ask_jobs` only the sensor runs, which is quicker."""
     score = Score()
-    halves = Halves(life, score, holders)
+    halves = Halves(life, score, holders, travel)
     prepare(halves)
     halves.start(ask_jobs=ask_jobs)
     with contextlib.closing(halves.sensor), life.ports.in_place_of_grpc():

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -10,13 +11,15 @@ from pathlib import Path
 from benchmarks.ports import Ports
 from tpuguard.exporter.cluster import Cluster, Container, Node, Pod
 from tpuguard.sensor.host.procfs import PF_EXITING
-from tpuguard.sim.host import Job, Script, SimHost
+from tpuguard.sim.host import ANNOUNCE_SECONDS, Job, Script, SimHost
 from tpuguard.sim.journal import Journal
 from tpuguard.sim.virtual import VirtualTime
 
 # Longer than the settle time, so that settling alone cannot cover it.
 LONG = 70.0
 CRASH_LOOP_SECONDS = (2, 20)
+CRASH_LOOP_JOBS = 3
+SMALL_CRASH_GIB = (0.05, 0.5)
 _POD = Pod("uid", "ml", "train", ip="192.0.2.1")
 
 
@@ -30,6 +33,7 @@ class Cause(Enum):
     REBIND = "A free chip is rebound"
     DELETED = "Orderly close in a deleted pod"
     MAINTENANCE = "Orderly close before maintenance"
+    ANNOUNCED = "Orderly close that the job announces"
     REPEATED = "Reset after a corrupt read"
     LATER_CHIPS = "The later chips of an instant crash or a close"
     INSTANT_CRASH = "Crash, under 3 ms of warning"
@@ -37,8 +41,12 @@ class Cause(Enum):
     REQUESTED = "Reset that the job asks for"
 
 
-UNANNOUNCED = (Cause.INSTANT_CRASH, Cause.CLOSE, Cause.REQUESTED)
-_STORIES = [cause for cause in Cause if cause not in (Cause.OPEN, Cause.LATER_CHIPS)]
+# Of these the host itself gives no warning, or too little to stop a read that is on its way.
+UNWARNED = (Cause.INSTANT_CRASH, Cause.CLOSE, Cause.REQUESTED)
+# A deck is the stories that are shuffled and played in one round.
+EACH_ONCE = [cause for cause in Cause if cause not in (Cause.OPEN, Cause.LATER_CHIPS)]
+_OTHERS = [cause for cause in EACH_ONCE if cause not in (Cause.CLOSE, Cause.ANNOUNCED)]
+HALF_CLOSES = _OTHERS + [Cause.CLOSE] * (len(_OTHERS) + CRASH_LOOP_JOBS - 1)
 
 
 @dataclass
@@ -76,14 +84,17 @@ class Life:
         self.ports = Ports(self.time, seed)
         self.resets: list[Reset] = []
         self.jobs: list[tuple[float, float]] = []
+        self.stories = Counter[Cause]()
+        # Whether every job has tpuguard-job. It moves no reset, so the readers' scores compare.
+        self.package = False
         # The job's process runs from its container's start until it begins to die. It works for the part
         # of that time that `jobs` records: from its last chip's opening until its end begins.
         self.job_runs = self.job_works = False
         self.cause = Cause.OPEN
         self.cluster = Cluster((), Node())
         self.corruption_at: float | None = None
-        # How long to wait before an event. By default, not at all.
-        self.aim: Callable[[], float] = lambda: 0.0
+        # How long to wait before an event that takes so many seconds to prepare. By default, not at all.
+        self.aim: Callable[[float], float] = lambda _: 0.0
 
     def play(self, script: Script) -> None:
         """Run it to its end, beside the scripts that have been started."""
@@ -98,10 +109,10 @@ class Life:
         while running:
             self.time.sleep(10)
 
-    def mixed(self, resets: int, run_seconds: tuple[float, float]) -> Script:
+    def mixed(self, resets: int, run_seconds: tuple[float, float], deck: Sequence[Cause]) -> Script:
         while len(self.resets) < resets:
-            for cause in self.chance.sample(_STORIES, len(_STORIES)):
-                for _ in range(3 if cause is Cause.CRASH_LOOP else 1):
+            for cause in self.chance.sample(deck, len(deck)):
+                for _ in range(CRASH_LOOP_JOBS if cause is Cause.CRASH_LOOP else 1):
                     span = CRASH_LOOP_SECONDS if cause is Cause.CRASH_LOOP else run_seconds
                     yield from self.job(cause, self.chance.uniform(*span))
 
@@ -111,7 +122,9 @@ class Life:
         yield from self._start_pod(LONG if self.chance.random() < 0.3 else uniform(1, 5))
         job = host.new_job(devices=host.devices[:3] if cause is Cause.REBIND else None)
         (job.process.folder / "cgroup").write_text("0::/poduid/container")
-        yield from self._announce(Cause.OPEN)
+        if self._has_package(cause):
+            host.install_package(job)
+        yield from self._aim_at_a_read(Cause.OPEN)
         opening = host.open(job)
         # `enable` may rise with almost no lead.
         yield uniform(0, 2) * next(opening)
@@ -121,6 +134,7 @@ class Life:
         yield seconds
         job = yield from self._before_the_end(job, cause)
         self.jobs.append((began, self.time.now()))
+        self.stories[cause] += 1
         self.job_works = False
         self.ports.stop(_POD)
         yield from self._end(job, cause)
@@ -166,8 +180,11 @@ class Life:
             yield seconds
             self.cause = cause
 
-    def _announce(self, cause: Cause) -> Script:
-        yield self.aim()
+    def _has_package(self, cause: Cause) -> bool:
+        return self.package or cause is Cause.ANNOUNCED
+
+    def _aim_at_a_read(self, cause: Cause, lead: float = 0.0) -> Script:
+        yield self.aim(lead)
         self.cause = cause
 
     def _start_pod(self, seconds_until_it_opens: float) -> Script:
@@ -199,7 +216,7 @@ class Life:
         if cause is Cause.REBIND:
             host.devices[3].unbind()
             yield LONG
-            yield from self._announce(cause)
+            yield from self._aim_at_a_read(cause)
             # vfio-pci resets nothing here, but a TPU's own driver may.
             yield from host.reset()
             host.devices[3].bind()
@@ -207,7 +224,7 @@ class Life:
             if cause is Cause.REPEATED:
                 self.corruption_at = self.time.now()
                 yield uniform(1, 20)
-            yield from self._announce(cause)
+            yield from self._aim_at_a_read(cause)
             for _ in job.devices:
                 yield from host.reset()
             yield uniform(1, 5)
@@ -221,8 +238,9 @@ class Life:
 
     def _end(self, job: Job, cause: Cause) -> Script:
         host, uniform = self.host, self.chance.uniform
-        if cause in (Cause.CLOSE, Cause.DELETED, Cause.MAINTENANCE):
-            yield from self._announce(cause)
+        if cause in (Cause.CLOSE, Cause.DELETED, Cause.MAINTENANCE, Cause.ANNOUNCED):
+            yield from self._aim_at_a_read(cause, ANNOUNCE_SECONDS)
+            yield from host.announce(job) if self._has_package(cause) else [ANNOUNCE_SECONDS]
             yield from host.close(job)
             self.job_runs = False
             job.process.remove()
@@ -230,10 +248,10 @@ class Life:
         self.job_runs = False
         # Huge pages are freed at once, which leaves a core dump as the only warning.
         instant = cause in (Cause.INSTANT_CRASH, Cause.CORE_DUMP)
-        gib = uniform(*((0, 0.025) if instant else (8, 256) if cause is Cause.BIG_CRASH else (0.05, 0.5)))
+        gib = uniform(*((0, 0.025) if instant else (8, 256) if cause is Cause.BIG_CRASH else SMALL_CRASH_GIB))
         crash = host.crash(job, memory_gib=gib, core_dump_seconds=LONG if cause is Cause.CORE_DUMP else 0)
         if cause is Cause.CORE_DUMP:
             yield next(crash)
         also_small = cause in (Cause.REBIND, Cause.REQUESTED, Cause.REPEATED)
-        yield from self._announce(Cause.SMALL_CRASH if also_small else cause)
+        yield from self._aim_at_a_read(Cause.SMALL_CRASH if also_small else cause)
         yield from crash

@@ -21,3 +21,7 @@ def show(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def percentile(values: Sequence[float], share: float) -> float:
     return sorted(values)[min(len(values) - 1, int(share * len(values)))]
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"

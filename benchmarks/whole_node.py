@@ -43,7 +43,8 @@ def before(life: Life, script: Script) -> dict[str, Score]:
 
 
 def after(life: Life, script: Script) -> tuple[dict[str, Score], Score]:
-    """The collectors' scores, and tpuguard's own."""
+    """The collectors' scores, and tpuguard's own. Every job has tpuguard-job, and so announces its close."""
+    life.package = True
     scores = {collector.name: Score() for collector in USUAL}
 
     def start(halves: Halves) -> None:
