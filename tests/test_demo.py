@@ -10,6 +10,7 @@ from tpuguard.errors import SetupError
 from tpuguard.settings import Endpoint
 from tpuguard.sim.race import AGENT, Race
 from tpuguard.sim.usual import PLUGIN_NAME, USUAL
+from tpuguard.state import Hold
 
 PROGRAMS = {collector.program for collector in USUAL}
 
@@ -19,6 +20,7 @@ def test_it_says_what_it_is_and_has_a_line_for_each_reader():
     result = tpuguard("demo", "--duration", "1s", "--listen", "127.0.0.1:0")
     assert (result.returncode, result.stderr) == (0, "")
     assert "simulation, sped up 60 times" in result.stdout
+    assert "Orderly closes on each host" in result.stdout
     assert "not installed" not in result.stdout
     assert "\x1b" not in result.stdout
     assert max(map(len, result.stdout.splitlines())) <= 80
@@ -38,6 +40,12 @@ def test_guarded_collectors_get_values_and_only_unguarded_ones_crash_the_vbar_ag
         before, after = race.before.score, race.after.score
         with race.playing():
             eventually(lambda: before.crashes and set(+after.with_values) == PROGRAMS, 60)
+            # The real sensor saw the sign, and a job's end has been played through on both hosts.
+            eventually(
+                lambda: race.agent.exporter.snapshot().tally.held_seconds.get(Hold.CLOSE_ANNOUNCED), 60
+            )
+            eventually(lambda: after.closes and race.after.phase == "running", 60)
+        assert before.announced_closes == 0 < after.announced_closes
         assert set(before.requests) == PROGRAMS
         assert set(after.requests) == {AGENT}
         assert (after.in_reset.total(), after.crashes) == (0, 0)

@@ -13,22 +13,27 @@ from tpuguard.commands.signals import stop_on_signals
 from tpuguard.commands.types import DURATION, ENDPOINT
 from tpuguard.settings import Endpoint, Settings
 from tpuguard.sim.collector_process import has_job_package
-from tpuguard.sim.race import AGENT, RESET_SECONDS, SPEED, Race, Score
+from tpuguard.sim.host import ANNOUNCE_SECONDS
+from tpuguard.sim.race import AGENT, CRASH_EVERY, RESET_SECONDS, SPEED, Race, Score
 from tpuguard.sim.usual import PLUGIN_NAME, USUAL
 
 _INTRODUCTION = f"""\
 This is a simulation, sped up {SPEED} times. No TPU is involved.
-The same jobs start and crash on two v6e hosts, beside stand-ins for the usual
-collectors. "Before" has no tpuguard. "After" has tpuguard and tpuguard-job.
+The same jobs run on two v6e hosts, beside stand-ins for the usual collectors.
+One job in {CRASH_EVERY} crashes, and the others close their chips in order.
+"Before" has no tpuguard. "After" has tpuguard and tpuguard-job, so its jobs
+announce a close, and then wait {ANNOUNCE_SECONDS}s. That wait is not sped up.
 Resets last {RESET_SECONDS}s a chip instead of 0.1s, so that collisions show sooner.
 Every second read that meets one crashes the simulated vBAR agent."""
 _NOTES = f"""
 Values are counted while a job runs. tpuguard has none in its first {Settings.settle:g}s.
 Nothing can guard GKE's plugin, but it probably does not use the vBAR agent.
-The host announced all of these resets. One with no warning can still be met."""
+These crashes give seconds of warning. One that gives none can still meet a
+read, and so can a close that is not announced."""
 _NO_JOB_PACKAGE = """
-tpuguard-job is not installed, so the job's own collectors were not guarded.
-To guard them, install it in this Python, or run `make demo` in a checkout."""
+tpuguard-job is not installed, so the job's own collectors were not guarded,
+and no close was announced.
+Install it in this Python, or run `make demo` in a checkout."""
 _BEHIND = """
 This machine could not keep the pace: reads were fewer, and resets were longer."""
 
@@ -52,6 +57,7 @@ def command(duration: float, listen: Endpoint) -> None:
                     console.print(f"{_clock(elapsed)}  {_state(race)}")
                     last_state = state
         console.print(_table(race, elapsed))
+    console.print(_closes(race))
     console.print(_NOTES)
     if not has_job_package():
         console.print(_NO_JOB_PACKAGE)
@@ -70,7 +76,12 @@ def _is_reading(race: Race) -> bool:
 def _state(race: Race) -> str:
     crashes = "{} before, {} after".format(*(lane.score.crashes for lane in race.lanes))
     gate = "reading" if _is_reading(race) else "not reading"
-    return f"job {race.after.phase:<8}  tpuguard {gate:<11}  crashes: {crashes}"
+    return f"job {race.after.phase:<10}  tpuguard {gate:<11}  crashes: {crashes}"
+
+
+def _closes(race: Race) -> str:
+    announced = "{} before, {} after".format(*(lane.score.announced_closes for lane in race.lanes))
+    return f"\nOrderly closes on each host: {race.after.score.closes}. Announced: {announced}."
 
 
 def _fell_behind(race: Race, elapsed: float) -> bool:

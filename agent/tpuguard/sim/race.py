@@ -1,6 +1,7 @@
 """The demo: the same jobs and the same collectors on two simulated hosts, of which one has tpuguard."""
 
 import contextlib
+import itertools
 import random
 import threading
 import time
@@ -12,8 +13,8 @@ from pathlib import Path
 from tpuguard.agent import Agent
 from tpuguard.collectors.kinds import ADDRESS_VARIABLE
 from tpuguard.settings import Endpoint, Settings
-from tpuguard.sim.collector_process import CollectorProcess, write_stand_ins
-from tpuguard.sim.host import Script, SimHost
+from tpuguard.sim.collector_process import CollectorProcess, has_job_package, write_stand_ins
+from tpuguard.sim.host import ANNOUNCE_SECONDS, Job, Script, SimHost
 from tpuguard.sim.journal import Journal, Read
 from tpuguard.sim.node import SimNode
 from tpuguard.sim.sdk import tensorcore_rows
@@ -24,6 +25,8 @@ CHIPS = 4
 # Longer than the real 0.1 s, so that half a minute is enough to see collisions.
 RESET_SECONDS = 0.5
 JOB_MEMORY_GIB = 64
+# The other jobs close their chips in order.
+CRASH_EVERY = 3
 # The agent's requests are empty, as real ones are.
 AGENT = ""
 
@@ -40,6 +43,7 @@ class Score(Journal):
         self.requests, self.in_reset = Counter[str](), Counter[str]()
         self.polls, self.samples, self.with_values = Counter[str](), Counter[str](), Counter[str]()
         self.crashes = self.plugin_reads = self.plugin_in_reset = 0
+        self.closes = self.announced_closes = 0
 
     def record(self, read: Read) -> None:
         with self._lock:
@@ -51,7 +55,8 @@ class Score(Journal):
 class Lane:
     """One host. `jobs` moves its `phase`, and the job's own collectors run only while a job does."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, announces: bool) -> None:
+        self._announces = announces
         host = SimHost(root, chips=CHIPS, reset_seconds=RESET_SECONDS)
         host.journal = self.score = Score(root)
         self.node = SimNode(host, CHIPS, restart_seconds=20 / SPEED)
@@ -60,21 +65,38 @@ class Lane:
 
     def jobs(self) -> Script:
         host, chance = self.node.host, random.Random(1)
-        while True:
+        for number in itertools.count(1):
             self.phase = "idle"
             yield chance.uniform(15, 30)
             self.phase, job = "starting", host.new_job()
+            if self._announces:
+                host.install_package(job)
             yield from host.open(job)
             self.phase = "running"
             yield chance.uniform(150, 260)
-            self.phase = "crashing"
-            yield from host.crash(job, memory_gib=JOB_MEMORY_GIB)
+            if number % CRASH_EVERY:
+                yield from self._close(job)
+            else:
+                self.phase = "crashing"
+                yield from host.crash(job, memory_gib=JOB_MEMORY_GIB)
+
+    def _close(self, job: Job) -> Script:
+        host = self.node.host
+        self.phase = "announcing" if self._announces else "ending"
+        # The wait must outlast a read's permit, which is in real time. So it is not sped up either.
+        for seconds in host.announce(job) if self._announces else [ANNOUNCE_SECONDS]:
+            yield seconds * SPEED
+        self.phase = "closing"
+        self.score.closes += 1
+        self.score.announced_closes += self._announces
+        yield from host.close(job)
+        job.process.remove()
 
     def poll(self, process: CollectorProcess) -> Script:
         collector, true_rows = process.collector, tensorcore_rows(self.node.vbar.reply)
         while True:
             phase = self.phase
-            if phase in ("starting", "running") or collector.place is Place.NODE:
+            if phase not in ("idle", "crashing") or collector.place is Place.NODE:
                 sample = process.sample()
                 self.score.polls[collector.program] += 1
                 if phase == self.phase == "running":
@@ -87,7 +109,9 @@ class Race:
     """Everything is started when it is made, and `playing` sets it going."""
 
     def __init__(self, folder: Path, listen: Endpoint, stack: contextlib.ExitStack) -> None:
-        self.lanes = self.before, self.after = Lane(folder / "before"), Lane(folder / "after")
+        self.before = Lane(folder / "before", announces=False)
+        self.after = Lane(folder / "after", announces=has_job_package())
+        self.lanes = self.before, self.after
         for lane in self.lanes:
             stack.callback(lane.node.close)
         self._gateway = f"unix://{folder}/gateway.sock"
