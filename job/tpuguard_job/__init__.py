@@ -1,9 +1,11 @@
-"""Makes the TPU collectors inside a job read from tpuguard, and not from vBAR.
+"""Keeps vBAR reads away from a job: its collectors read from tpuguard, and it announces its close.
 
 `tpuguard_job.pth` calls `install` at every start of Python, so this file stays small and imports only
-what Python has loaded already. The other modules load when a job imports a collector.
+what is built into Python. The other modules load with a collector or a framework.
 """
 
+import _thread
+import atexit
 import os
 import sys
 
@@ -20,30 +22,73 @@ _GUARDS = {
     "libtpu.sdk.tpumonitoring": "sdk",
     "libtpu.sdk.monitoring": "sdk",
     "wandb.sdk.lib.service.service_process": "wandb_core",
+    "wandb.cli.beta_leet": "wandb_core",
     "wandb.cli.leet": "wandb_core",
+    "jax._src.api": "closing",
+    "torch_xla": "closing",
 }
+# A node's link ends in one of these and a number. Its start depends on the job's mounts.
+_NODES = ("/vfio/", "/vfio/noiommu-", "/vfio/devices/vfio", "/accel")
+# The agent looks no further either.
+_MAX_DESCRIPTORS = 16_384
+# gevent and eventlet replace this later, with a function that starts no real thread.
+_start_thread = _thread.start_new_thread
 
 
 def install() -> None:
-    """Guard the collectors that this process has imported, and those that it will. It can be repeated."""
+    """Guard what this process has imported, and what it will. It can be repeated."""
     if sys.platform != "linux" or _is_off() or _Finder in sys.meta_path:
         return
     sys.meta_path.insert(0, _Finder)
+    atexit.register(_at_exit)
     for name in _GUARDS:
         if name in sys.modules:
-            _run_guard(name, "after_import", sys.modules[name])
+            _after_import(name, sys.modules[name])
 
 
-def _is_off() -> bool:
-    return os.environ.get("TPUGUARD_JOB", "").strip().lower() == "off"
+def _is_off(variable: str = "TPUGUARD_JOB") -> bool:
+    return os.environ.get(variable, "").strip().lower() == "off"
 
 
-def _run_guard(name: str, step: str, *arguments: object) -> None:
+def _at_exit() -> None:
+    if _holds_chips() and (closing := _ours("closing")):
+        closing.announce(exiting=True)
+
+
+def _holds_chips() -> bool:
+    """Whether this process has a chip open that its parent has not. A copy is closed without a reset."""
     try:
-        getattr(__import__(f"{__name__}.{_GUARDS[name]}", fromlist=[step]), step)(*arguments)
+        numbers = os.listdir("/proc/self/fd")[:_MAX_DESCRIPTORS]
+    except OSError:
+        # A job may be ending for lack of descriptors, and the listing needs one.
+        numbers = list(map(str, range(1024)))
+    for number in numbers:
+        link = _link("self", number)
+        node = link.removesuffix(" (deleted)")
+        if node.rstrip("0123456789").endswith(_NODES) and link != _link(os.getppid(), number):
+            return True
+    return False
+
+
+def _link(process: object, descriptor: object) -> str:
+    try:
+        return os.readlink(f"/proc/{process}/fd/{descriptor}")
+    except OSError:
+        return ""
+
+
+def _ours(name: str) -> "Any":
+    try:
+        return __import__(f"{__name__}.{name}", fromlist=["*"])
     except Exception:
-        # The job's import must succeed. A collector that we failed to guard has no marker, so the agent
-        # reports it.
+        return None
+
+
+def _after_import(name: str, module: object) -> None:
+    try:
+        _ours(_GUARDS[name]).after_import(module)
+    except Exception:
+        # The job's import must succeed. What we failed to guard has no marker, so the agent reports it.
         return
 
 
@@ -60,29 +105,20 @@ class _Finder:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if hasattr(spec.loader, "exec_module"):
-                    spec.loader = _Loader(name, spec.loader)  # type: ignore[assignment]
+                    wrapper: Any = getattr(_ours(_GUARDS[name]), "Loader", _Loader)
+                    spec.loader = wrapper(name, spec.loader)
                 return spec
         return None
 
 
 class _Loader:
-    """Runs a guard before and after the real loader, and leaves no trace of itself on the module."""
+    """Runs a guard after the real loader, and leaves no trace of itself on the module."""
 
     def __init__(self, name: str, loader: "Any") -> None:
         self._name, self._loader = name, loader
 
     def __getattr__(self, attribute: str) -> "Any":
         return getattr(object.__getattribute__(self, "_loader"), attribute)
-
-    def create_module(self, spec: "ModuleSpec") -> "Any":
-        _run_guard(self._name, "before_import")
-        try:
-            module = self._loader.create_module(spec)
-        except BaseException:
-            _run_guard(self._name, "after_import", None)
-            raise
-        _run_guard(self._name, "after_creation", module)
-        return module
 
     def exec_module(self, module: "Any") -> None:
         if getattr(module, "__loader__", None) is self:
@@ -92,4 +128,4 @@ class _Loader:
         try:
             self._loader.exec_module(module)
         finally:
-            _run_guard(self._name, "after_import", module)
+            _after_import(self._name, module)

@@ -4,13 +4,21 @@ import sys
 
 from tpuguard_job import _Finder, _is_off
 from tpuguard_job.addresses import agent_url, gateway_address
-from tpuguard_job.client import Client
+from tpuguard_job.client import Client, NoAddressError, NoAnswerError
+from tpuguard_job.closing import OFF_VARIABLE
+
+WAIT_SECONDS = 5.0
+NO_SERVICE = (
+    "The usual cause is a pod with hostNetwork: true and without dnsPolicy: ClusterFirstWithHostNet.\n"
+    "Otherwise, check that the chart has gateway.service.enabled=true, under this name and namespace."
+)
 
 
 def main() -> int:
     guarded = _Finder in sys.meta_path
     if guarded:
         print("Guard: on")
+        print(f"Announces its close: {f'no, because {OFF_VARIABLE}=off' if _is_off(OFF_VARIABLE) else 'yes'}")
     elif _is_off():
         print("Guard: off, because TPUGUARD_JOB=off")
     else:
@@ -18,9 +26,11 @@ def main() -> int:
     print(f"Gateway for W&B (not checked): {gateway_address()}")
     print(f"Agent: {agent_url()}")
     try:
-        metrics, reason = Client().ask(agent_url())
-    except (OSError, ValueError) as error:
+        metrics, reason = Client().ask(agent_url(), WAIT_SECONDS)
+    except NoAnswerError as error:
         print(f"No answer from the agent: {error}")
+        if isinstance(error, NoAddressError) and ".svc" in agent_url():
+            print(NO_SERVICE)
         return 1
     if reason:
         print(f"The agent has no values now: {reason}")

@@ -4,10 +4,16 @@ The SDK is one extension, `libtpu/sdk.so`, which puts its submodules straight in
 sees them, so they are guarded when their parent's import ends, before the importer can take `get_metric`.
 """
 
+import contextlib
 import os
 from collections.abc import Callable
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from tpuguard_job import _Loader, _ours
+from tpuguard_job.markers import open_marker
+from tpuguard_job.submodules import awaited
 
 VBAR_METRICS = {
     "tensorcore_util": "TensorCore utilization of each chip, in percent.",
@@ -18,24 +24,21 @@ VBAR_METRICS = {
 # Older releases use the second name.
 _SUBMODULES = ("tpumonitoring", "monitoring")
 _MARKER_NAME = "tpuguard-job"
-_MFD_CLOEXEC = 1
 
 # The descriptor that tells the agent that this process is guarded. A forked child inherits it with the guard.
 _marker: int | None = None
 # Our replacements for `get_metric`. While there is none, the marker is only a promise.
 _replacements: list[object] = []
 
-try:
-    # Loaded with the SDK, so that no call pays for an import and our thread never holds an import lock.
-    from tpuguard_job.latest import LATEST
+# Loaded with the SDK, so that no call pays for an import unless this one was cut short.
+_latest = _ours("latest")
+_NOT_LOADED = "tpuguard-job could not load. `python -m tpuguard_job` in the job's folder shows why"
 
-    _rows_and_reason = LATEST.rows_and_reason
-except Exception as error:
-    # A job's own json.py or socket.py can cause this. It must not lead to a real read.
-    _failure = f"tpuguard-job could not load: {error!r}"
 
-    def _rows_and_reason(name: str) -> tuple[list[str], str | None]:
-        return [], _failure
+def _rows_and_reason(name: str) -> tuple[list[str], str | None]:
+    latest = _latest or _ours("latest")
+    # A job's own json.py can keep it from loading. That must not lead to a real read.
+    return latest.LATEST.rows_and_reason(name) if latest else ([], _NOT_LOADED)
 
 
 class Metric:
@@ -56,39 +59,54 @@ class Metric:
         return f"<{self._name} {self._rows}: {self.description()}>"
 
 
-def before_import() -> None:
-    """Open the marker first, so that the agent never sees the SDK in this process without it."""
-    global _marker
-    if _marker is not None:
-        return
-    if hasattr(os, "memfd_create"):
-        _marker = os.memfd_create(_MARKER_NAME, _MFD_CLOEXEC)
-        return
-    # A Python that was built for an old C library, as conda's is, lacks the function.
-    import ctypes
+class Loader(_Loader):
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        _open_marker()
+        with self._submodules_awaited():
+            try:
+                module: ModuleType | None = self._loader.create_module(spec)
+            except BaseException:
+                after_import(None)
+                raise
+            # An extension can have its functions by now, and a lazy import puts off the next step.
+            _replace_get_metric(module)
+            return module
 
-    descriptor = ctypes.CDLL(None).memfd_create(_MARKER_NAME.encode(), _MFD_CLOEXEC)
-    _marker = descriptor if descriptor >= 0 else None
+    def exec_module(self, module: ModuleType) -> None:
+        with self._submodules_awaited():
+            super().exec_module(module)
 
-
-def after_creation(module: ModuleType | None) -> None:
-    """Replace `get_metric`. An extension can have it by now, and a lazy import puts off the next step."""
-    for owner in (module, *(getattr(module, name, None) for name in _SUBMODULES)):
-        original = getattr(owner, "get_metric", None)
-        if owner is not None and original is not None and original not in _replacements:
-            owner.get_metric = replacement = _guarded(original, owner)  # type: ignore[union-attr]
-            _replacements.append(replacement)
+    def _submodules_awaited(self) -> contextlib.AbstractContextManager[None]:
+        if not isinstance(self._loader, ExtensionFileLoader) or self._name != "libtpu.sdk":
+            return contextlib.nullcontext()
+        return awaited(f"{self._name}.{each}" for each in _SUBMODULES)
 
 
 def after_import(module: ModuleType | None) -> None:
     """Replace `get_metric`. If the import failed or the SDK has no such function, take the marker back."""
     global _marker
-    after_creation(module)
+    _replace_get_metric(module)
     if _replacements:
-        before_import()
+        _open_marker()
     elif _marker is not None:
         descriptor, _marker = _marker, None
         os.close(descriptor)
+
+
+def _open_marker() -> None:
+    """It comes before the SDK, so that the agent never sees the SDK in this process without it."""
+    global _marker
+    if _marker is None:
+        with contextlib.suppress(OSError, ImportError, AttributeError):
+            _marker = open_marker(_MARKER_NAME)
+
+
+def _replace_get_metric(module: ModuleType | None) -> None:
+    for owner in (module, *(getattr(module, name, None) for name in _SUBMODULES)):
+        original = getattr(owner, "get_metric", None)
+        if owner is not None and original is not None and original not in _replacements:
+            owner.get_metric = replacement = _guarded(original, owner)  # type: ignore[union-attr]
+            _replacements.append(replacement)
 
 
 def _guarded(original: Callable[..., Any], owner: object) -> Callable[..., Any]:

@@ -1,7 +1,9 @@
 """Guards Weights & Biases: `wandb-core`, and no other process, gets the gateway's address.
 
-`wandb-core` starts `wandb-symon`, which loads libtpu and reads vBAR. The job's own sessions use the same
-variable, so it cannot change in `os.environ` even for a moment: another thread may be starting libtpu.
+`wandb-core` starts a helper that loads libtpu and reads vBAR: `wandb-xpu` from 0.26, `wandb-symon` from 0.31.
+The job's own sessions use the same variable, so it cannot change in `os.environ` even for a moment: another
+thread may be starting libtpu.
+
 Instead, W&B's modules that start `wandb-core` get a `subprocess` of their own. The real one is untouched.
 """
 
@@ -18,14 +20,6 @@ _POLICY_LIBTPU_PATH = "/proc/version"
 # libtpu's calls have no deadline by default, and all of W&B's system metrics wait for them.
 _DEADLINE = {"TPU_SDK_GRPC_TIMEOUT_SEC": "2"}
 _GRPC_PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
-
-
-def before_import() -> None:
-    """There is nothing to prepare. The marker is a variable of `wandb-core`."""
-
-
-def after_creation(module: ModuleType | None) -> None:
-    """A module in Python is still empty at this step."""
 
 
 def after_import(module: ModuleType | None) -> None:

@@ -154,6 +154,18 @@ def stand_in(tmp_path_factory):
     return libtpu_stand_in.build(tmp_path_factory.mktemp("stand_in"))
 
 
+@pytest.fixture(scope="session")
+def resolver(tmp_path_factory):
+    """For LD_PRELOAD, so that no test asks a real resolver."""
+    need_program("cc")
+    library, source = (
+        tmp_path_factory.mktemp("resolver") / "resolver.so",
+        Path(__file__).with_name("resolver.c"),
+    )
+    subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-Werror", source, "-o", library], check=True)
+    return str(library)
+
+
 @pytest.fixture(params=["stand-in", "real SDK"])
 def either_sdk(request):
     """The folders to put on the job's path."""

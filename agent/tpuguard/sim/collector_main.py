@@ -15,8 +15,7 @@ from tpuguard.sim.usual import USUAL, Place
 
 # Where a checkout has tpuguard-job and its .pth file.
 JOB_PACKAGE = Path(__file__).parents[3] / "job"
-# At its own pace, tpuguard-job would serve values that are minutes old in simulated time. At the demo's
-# full speed, they would expire while a request is on its way.
+# At its own pace, tpuguard-job would serve values that are a minute old in simulated time.
 CACHE_SPEED = 10
 # The modules that tpuguard-job guards, by their real names. They come first in a collector's path.
 STAND_INS = {
@@ -55,7 +54,7 @@ def _run_wandb_core(helper: list[str]) -> int:
 def _import_as_a_job_does() -> Any:
     tpumonitoring = importlib.import_module("libtpu.sdk").tpumonitoring
     if cache := sys.modules.get("tpuguard_job.latest"):
-        for name in ("REFRESH_SECONDS", "MAX_AGE_SECONDS"):
+        for name in ("MAX_AGE_SECONDS", "LONGEST_PAUSE_SECONDS"):
             setattr(cache, name, getattr(cache, name) / CACHE_SPEED)
     return tpumonitoring
 

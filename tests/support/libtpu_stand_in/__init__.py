@@ -13,8 +13,13 @@ from pathlib import Path
 HERE = Path(__file__).parent
 
 
-def build(folder: Path, *, submodule: str = "tpumonitoring", two_phases: bool = True) -> Path:
-    """Make `folder/libtpu`, and return `folder`. Older releases have `monitoring`, and load in one phase."""
+def build(
+    folder: Path, *, submodule: str = "tpumonitoring", two_phases: bool = True, slow: bool = False
+) -> Path:
+    """Make `folder/libtpu`, and return `folder`. Older releases have `monitoring`, and load in one phase.
+
+    A `slow` one lets other threads run for a while once it has made its functions.
+    """
     package = folder / "libtpu"
     package.mkdir(parents=True)
     (package / "__init__.py").write_text(
@@ -27,6 +32,7 @@ def build(folder: Path, *, submodule: str = "tpumonitoring", two_phases: bool = 
             f"-I{sysconfig.get_path('include')}",
             f'-DSUBMODULE="{submodule}"',
             f"-DTWO_PHASES={two_phases:d}",
+            f"-DSLOW={slow:d}",
         ],
         "libtpu": [f'-DREADER="{command}"'],
     }

@@ -32,6 +32,10 @@ static PyMethodDef functions[] = {
 static int fill(PyObject *sdk) {
   PyObject *submodule = PyImport_AddModule("libtpu.sdk." SUBMODULE);
   if (!submodule || PyModule_AddFunctions(submodule, functions) < 0) return -1;
+#if SLOW
+  Py_BEGIN_ALLOW_THREADS usleep(200000);
+  Py_END_ALLOW_THREADS
+#endif
   return PyObject_SetAttrString(sdk, SUBMODULE, submodule);
 }
 
