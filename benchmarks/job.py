@@ -1,4 +1,4 @@
-"""What tpuguard-job costs a job: at the start of Python, and in a call beside a live, hung or dead agent.
+"""What tpuguard-job costs: at the start of Python, at JAX's exit, and in a call beside any agent.
 
 The jobs use a pod's default address, so the C library's resolver really looks its name up. The SDK is
 the tests' stand-in, of which a guarded call runs nothing.
@@ -6,6 +6,7 @@ the tests' stand-in, of which a guarded call runs nothing.
 
 import contextlib
 import json
+import os
 import shutil
 import signal
 import socket
@@ -20,13 +21,14 @@ from benchmarks.agents import start_run
 from benchmarks.processes import get, isolated, refuse_unless_isolated, result_of, until
 from benchmarks.tables import show
 from tests.support import libtpu_stand_in
-from tests.support.job_python import make_python
+from tests.support.job_python import PROJECT, make_python
 from tpuguard.sim.host import SimHost
 from tpuguard.sim.node import SimNode, play
 
 STARTS = 300
 # How long each job goes on calling. A first call is the slowest, and the last job outlives an answer.
 JOB_SECONDS = [0.05] * 19 + [4.0]
+JAX = PROJECT / ".tools/collectors"
 SERVICE = "tpuguard-gateway.tpuguard.svc"
 URL = f"http://{SERVICE}:10433/sdk"
 
@@ -44,6 +46,14 @@ while not calls or time.monotonic() < end:
     calls.append([time.perf_counter() - began, len(rows)])
     time.sleep(0.005)
 print(calls)
+"""
+
+EXITS = 10
+JAX_JOB = """
+import os, sys, time, jax
+os.open(sys.argv[1], os.O_RDONLY)
+jax.numpy.ones(8).sum().block_until_ready()
+print(time.monotonic(), flush=True)
 """
 
 Row = tuple[str, ...]
@@ -69,6 +79,22 @@ def _starts(folder: Path) -> Iterator[Row]:
     for name, times in zip(names, seconds, strict=True):
         added = statistics.median(ours - peer for ours, peer in zip(times, seconds[0], strict=True))
         yield name, _ms(statistics.median(times)), _ms(added) if times is not seconds[0] else ""
+
+
+def _exits(folder: Path) -> Iterator[Row]:
+    """From the last line of a real JAX job on the CPU until its process has ended. A file is its chip."""
+    pythons = [make_python(folder / f"exit{n}", guarded=n > 0) for n in range(2)]
+    (chip := folder / "vfio/0").parent.mkdir()
+    chip.touch()
+    env = {"PYTHONPATH": str(JAX), "JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
+    cases = {"Peer: without it": (0, chip), "With it": (1, chip), "With it, and no chip": (1, os.devnull)}
+    seconds: dict[str, list[float]] = {name: [] for name in cases}
+    for _ in range(EXITS):
+        for name, (python, node) in cases.items():
+            began = subprocess.check_output([pythons[python], "-c", JAX_JOB, str(node)], env=env)
+            seconds[name].append(time.monotonic() - float(began))
+    for name, times in seconds.items():
+        yield name, _ms(statistics.median(times)), _ms(max(times))
 
 
 def _calls(name: str, python: Path, sdk: Path, *, live: bool = False) -> Row:
@@ -118,8 +144,10 @@ def _fates(folder: Path, stack: contextlib.ExitStack) -> Iterator[Row]:
 
 
 def main() -> None:
+    subprocess.run(["make", "-s", "-C", PROJECT, f"{JAX.relative_to(PROJECT)}/.done"], check=True)
     results = result_of(isolated(__name__), 900)
     show(("Start of Python", "Median, ms", "Added, ms"), results["starts"])
+    show(("Exit of JAX", "Median, ms", "Worst, ms"), results["exits"])
     head = ("The agent", "Median call, ms", "Worst, ms", "Worst beside a busy thread, ms")
     show(
         (*head, f"First calls with values, of {len(JOB_SECONDS)} each", "Peer: urllib, ms"), results["calls"]
@@ -130,4 +158,5 @@ if __name__ == "__main__":
     refuse_unless_isolated()
     with tempfile.TemporaryDirectory() as temporary, contextlib.ExitStack() as cleanup:
         place = Path(temporary)
-        print(json.dumps({"starts": list(_starts(place)), "calls": list(_fates(place, cleanup))}))
+        parts = {"starts": _starts(place), "exits": _exits(place), "calls": _fates(place, cleanup)}
+        print(json.dumps({name: list(rows) for name, rows in parts.items()}))

@@ -1,7 +1,6 @@
 """Holder tracking on the real /proc. sysfs is simulated, and plain files stand in for device nodes."""
 
 import os
-import random
 import subprocess
 import sys
 import time
@@ -10,10 +9,10 @@ import pytest
 
 from tests.support.needs import need_root
 from tests.support.process import eventually
+from tests.support.real_chip import real_chip
 from tpuguard.sensor.host.chips import Chips
 from tpuguard.sensor.host.holders import ProcfsHolders
 from tpuguard.sensor.host.procfs import Procfs
-from tpuguard.sim.tree import create_devices
 
 JOB = """
 import ctypes, os, sys, threading, time
@@ -27,15 +26,7 @@ for line in sys.stdin:
 
 class Bench:
     def __init__(self, root):
-        (root / "proc").symlink_to("/proc")
-        [self.device] = create_devices(root, "v6e", 1, idle_enable=0)
-        # Tests run side by side on one /proc, so each has a group of its own.
-        group = str(random.SystemRandom().randrange(10**9))
-        (self.device.folder / "iommu_group").unlink()
-        (self.device.folder / "iommu_group").symlink_to(group)
-        node = root / "dev/vfio" / group
-        node.parent.mkdir(parents=True)
-        node.touch()
+        self.device, node = real_chip(root)
         self.job = subprocess.Popen([sys.executable, "-c", JOB, node], stdin=-1, stdout=-1, text=True)
         self.job.stdout.readline()
         self.device.set_enable(1)

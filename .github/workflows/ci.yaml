@@ -21,7 +21,8 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
-        with: {persist-credentials: false}
+        # Some tests run earlier releases, from the history.
+        with: {persist-credentials: false, fetch-depth: 0}
       - name: Get micromamba
         run: |
           "$CONDA/bin/conda" create --yes --prefix "$RUNNER_TEMP/conda" --override-channels --channel conda-forge micromamba

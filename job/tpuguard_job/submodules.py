@@ -20,6 +20,9 @@ _attribute = ModuleType.__getattribute__
 
 class _Awaited(ModuleType):
     def __getattribute__(self, attribute: str) -> Any:
+        if attribute == "__module__":
+            # A plain module has none. pybind11 would give this class's to every class that it defines here.
+            raise AttributeError(attribute)
         with _LOADING:
             if _placed:
                 return _attribute(self, attribute)

@@ -15,6 +15,7 @@ from tests.support.process import eventually
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 GIT_URL = f"git+file://{PROJECT}#subdirectory=job"
+RELEASE = "72cbd49"
 
 
 @pytest.fixture(scope="module")
@@ -56,3 +57,18 @@ def test_one_install_guards_a_job_and_removal_leaves_nothing(
 
     subprocess.run([*pip, "uninstall", "--yes", "tpuguard-job"], cwd=tmp_path, check=True)
     assert list((tmp_path / "venv").rglob("*tpuguard*")) == []
+
+
+@pytest.mark.parametrize("program", ["python3"])
+@pytest.mark.parametrize("older", ["agent", "job"])
+def test_either_side_works_with_the_other_of_the_last_release(
+    older, wheel, pythons, node, run_agent, start_job, job_vbar, tmp_path
+):
+    archive = subprocess.check_output(["git", "-C", PROJECT, "archive", RELEASE, older])
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive, check=True)
+    package = tmp_path / "job" if older == "job" else wheel
+    subprocess.run([*PIP, "--python", pythons[True], "install", package], check=True)
+    agent = run_agent(env={"PYTHONPATH": str(tmp_path / "agent")})
+    job = start_job(agent.url)
+    assert (eventually(job.data), job.markers, job_vbar.reads, job.finish()) == (TENSORCORE, 1, 0, "")
+    assert ("close_announced" in agent.page.text) == (older == "job")

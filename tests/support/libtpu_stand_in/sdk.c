@@ -32,6 +32,8 @@ static PyMethodDef functions[] = {
 static int fill(PyObject *sdk) {
   PyObject *submodule = PyImport_AddModule("libtpu.sdk." SUBMODULE);
   if (!submodule || PyModule_AddFunctions(submodule, functions) < 0) return -1;
+  // pybind11 would name its classes after this, which a module does not have.
+  if (PyObject_HasAttrString(submodule, "__module__")) abort();
 #if SLOW
   Py_BEGIN_ALLOW_THREADS usleep(200000);
   Py_END_ALLOW_THREADS
