@@ -56,6 +56,8 @@ def rig(make_rig):
         ("watch", ["watch", "-n1", "date; env A=1 tpu-top"], "", "tpu-top"),
         ("tpu-info", ["tpu-info", "--version"], SDK, None),
         ("wandb-symon", ["/x/wandb-symon"], "", "wandb"),
+        ("wandb-xpu", ["/x/wandb-xpu"], "", "wandb"),
+        ("gpu_stats", ["/x/wandb/bin/gpu_stats"], "", None),
         ("python3", ["python3", "poll.py"], SDK + " (deleted)", "libtpu-sdk"),
         ("python3", ["python3", "train.py", "--note", "tpu-info"], "/x/libtpu/libtpu.so", None),
         ("python3", ["python3", "train.py", "--version", "2"], SDK, "libtpu-sdk"),
@@ -73,10 +75,28 @@ def test_what_counts_as_a_collector(rig, name, command, maps, kind):
     assert "s3cret" not in rig.page.text + json.dumps(rig.agent.exporter.status()) + str(rig.log)
 
 
-def test_ml_diagnostics_is_named_when_it_is_installed_beside_the_sdk(rig):
-    (script(rig).folder / "root/opt/my env/site-packages/google_cloud_mldiagnostics").mkdir(parents=True)
-    assert found(rig) == {"ml-diagnostics": 1}
-    assert "log_system_metrics=False" in rig.message("UnguardedCollector")
+@pytest.mark.parametrize(
+    ("releases", "skip", "kind", "advice"),
+    [
+        (["0.5.11"], "", "ml-diagnostics", "0.5.11 has no switch"),
+        (["1.0.3"], "true", "ml-diagnostics", "1.0.3 has no switch, and ignores MLRUN_SKIP_LIBTPU"),
+        (["1.0.4"], "", "ml-diagnostics", "1.0.4 off, set MLRUN_SKIP_LIBTPU=true"),
+        (["1.0.4"], "True", "libtpu-sdk", "off, remove its calls"),
+        (["1.0.5"], "false", "ml-diagnostics", "off, pass log_system_metrics=False"),
+        (["1.0.13rc1"], "true", "libtpu-sdk", "off, remove its calls"),
+        ([], "true", "ml-diagnostics", "needs 1.0.5 or later"),
+        (["1.0.4", "1.0.13"], "true", "ml-diagnostics", "needs 1.0.5 or later"),
+    ],
+)
+def test_ml_diagnostics_gets_the_advice_that_fits_its_release(rig, releases, skip, kind, advice):
+    process = script(rig)
+    (process.folder / "environ").write_text(f"MLRUN_SKIP_LIBTPU={skip}\0")
+    for ending in ("", *(f"-{release}.dist-info" for release in releases)):
+        (process.folder / f"root/opt/my env/site-packages/google_cloud_mldiagnostics{ending}").mkdir(
+            parents=True
+        )
+    assert found(rig) == {kind: 1}
+    assert advice in rig.message("UnguardedCollector")
 
 
 def test_datadog_counts_only_while_it_is_connected_to_the_vbar_agent(rig):

@@ -18,6 +18,9 @@ def start(start_job, fake_agent, tmp_path):
     folder = tmp_path / "wandb/sdk/lib/service"
     folder.mkdir(parents=True)
     (folder / "service_process.py").write_text(STARTER)
+    (tmp_path / "wandb/cli").mkdir()
+    for name in ("leet", "beta_leet"):
+        (tmp_path / f"wandb/cli/{name}.py").write_text(STARTER)
     (tmp_path / "wandb-core").symlink_to("/usr/bin/env")
 
     def start(**variables):
@@ -41,6 +44,14 @@ def test_only_wandb_core_gets_the_gateway(start):
     assert job.value("environment_of('env')") == own
     assert job.run("import subprocess", "subprocess.Popen.__module__") == "subprocess"
     assert (job.value("changes"), job.markers, job.threads) == ([], 0, 1)
+
+
+@pytest.mark.parametrize("module", ["leet", "beta_leet"])
+def test_the_live_monitors_wandb_core_gets_it_too(start, module):
+    core = start().run(
+        f"from wandb.cli import {module}", f"{module}.environment_of('./wandb-core', env={{}})"
+    )
+    assert core == GUARDED
 
 
 @pytest.mark.parametrize(("value", "kept"), [("/proc/version", None), ("/my/libtpu.so", "/my/libtpu.so")])

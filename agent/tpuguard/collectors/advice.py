@@ -4,7 +4,14 @@ A job finds the real vBAR agent through the variable that moves a collector. So 
 for a pod that has TPUs, for a pod that we cannot see, or for a process that holds chips.
 """
 
-from tpuguard.collectors.kinds import ADDRESS_VARIABLE, Collector, Kind
+from tpuguard.collectors.kinds import (
+    ADDRESS_VARIABLE,
+    METRICS_ARGUMENT_SINCE,
+    SKIP_VARIABLE,
+    SKIP_VARIABLE_SINCE,
+    Collector,
+    Kind,
+)
 from tpuguard.exporter.alerts.alert import Finding
 from tpuguard.exporter.cluster import Pod
 from tpuguard.exporter.snapshot import Snapshot
@@ -22,7 +29,7 @@ _EVIDENCE = {
 }
 _SWITCH_OFF = {
     Kind.WANDB: "pass settings=wandb.Settings(x_disable_stats=True) to wandb.init",
-    Kind.ML_DIAGNOSTICS: "pass log_system_metrics=False to machinelearning_run",
+    Kind.ML_DIAGNOSTICS: "pass log_system_metrics=False to machinelearning_run, which needs 1.0.5 or later",
     Kind.DATADOG: "disable its tpu check",
     Kind.SDK: "remove its calls to tpumonitoring",
 }
@@ -60,7 +67,7 @@ def describe(collector: Collector, snapshot: Snapshot) -> tuple[str, str]:
 
 
 def _advice(collector: Collector, pod: Pod | None, snapshot: Snapshot) -> str:
-    off = f"To switch it off, {_SWITCH_OFF.get(collector.kind, 'end it')}."
+    off = _switch_off(collector)
     if collector.kind is Kind.DATADOG:
         return f"It has its address built in, and cannot use the gateway. {off}"
     # These share the job's own environment, so the gateway's variable is not for them.
@@ -79,6 +86,19 @@ def _advice(collector: Collector, pod: Pod | None, snapshot: Snapshot) -> str:
         f"To make it safe, {_PACKAGE}. "
         f"Or {first}start that one process with {variable}, unless it is the job or starts it. "
         f"Never set that for a whole pod or shell that runs a TPU job: the job would fail to start. {off}"
+    )
+
+
+def _switch_off(collector: Collector) -> str:
+    usual = _SWITCH_OFF.get(collector.kind, "end it")
+    if not collector.release or collector.release >= METRICS_ARGUMENT_SINCE:
+        return f"To switch it off, {usual}."
+    installed = f"ML Diagnostics {'.'.join(map(str, collector.release))}"
+    if collector.release < SKIP_VARIABLE_SINCE:
+        return f"{installed} has no switch, and ignores {SKIP_VARIABLE}. To stop it, upgrade and {usual}."
+    return (
+        f"To switch {installed} off, set {SKIP_VARIABLE}=true, but only for one host or one indexed Job. "
+        "In any other job, several hosts would each act as its master."
     )
 
 

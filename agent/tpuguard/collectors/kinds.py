@@ -11,6 +11,9 @@ MAX_COLLECTORS = 128
 MARKER_LINK = "/memfd:tpuguard-job (deleted)"
 MARKER_VARIABLE = "TPUGUARD_JOB_GUARDED"
 WANDB_LIBRARY_VARIABLE, NO_LIBRARY = "WANDB_LIBTPU_PATH", "/proc/version"
+# ML Diagnostics has two switches, this variable and the argument log_system_metrics, from these releases on.
+SKIP_VARIABLE = "MLRUN_SKIP_LIBTPU"
+SKIP_VARIABLE_SINCE, METRICS_ARGUMENT_SINCE = (1, 0, 4), (1, 0, 5)
 
 
 class Kind(StrEnum):
@@ -42,6 +45,8 @@ class Collector:
     holds_chips: bool = False
     # What the process itself shows. Whether `address` is the gateway's is for the exporter to say.
     guard: Guard | None = None
+    # The release of ML Diagnostics, on which the advice depends. It is empty if unknown.
+    release: tuple[int, ...] = ()
 
     def uses(self, gateway: str) -> bool:
         # Datadog's agent has its address built in.
@@ -68,6 +73,8 @@ _PROGRAMS = {
     "tpu_info": Kind.TPU_INFO,
     "tpu-top": Kind.TPU_TOP,
     "tpu_top": Kind.TPU_TOP,
+    # W&B's helper, in 0.26 to 0.30 and from 0.31. Its forerunner, gpu_stats, does not load libtpu.
+    "wandb-xpu": Kind.WANDB,
     "wandb-symon": Kind.WANDB,
 }
 # Options of python and watch that take a value.

@@ -7,7 +7,9 @@ after that: a reader inside its `maps` slows it, and inherits its teardown if it
 
 import contextlib
 import functools
+import itertools
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -17,6 +19,8 @@ from tpuguard.collectors.kinds import (
     MARKER_VARIABLE,
     MAX_COLLECTORS,
     NO_LIBRARY,
+    SKIP_VARIABLE,
+    SKIP_VARIABLE_SINCE,
     WANDB_LIBRARY_VARIABLE,
     Collector,
     Guard,
@@ -37,8 +41,11 @@ from tpuguard.wire.signatures import SYSTEM_NAMES
 _OUR_CHILD = "libtpu_child.py"
 _ONLY_TALK = {"--help", "--version"}
 _DATADOG_NAMES = ("agent", "datadog-agent")
-_SKIP_VARIABLE = "MLRUN_SKIP_LIBTPU"
-_VARIABLES = (ADDRESS_VARIABLE, _SKIP_VARIABLE, MARKER_VARIABLE, WANDB_LIBRARY_VARIABLE)
+_ML_DIAGNOSTICS = "google_cloud_mldiagnostics"
+_ML_DIAGNOSTICS_RECORD = re.compile(rf"{_ML_DIAGNOSTICS}-(\d{{1,4}})\.(\d{{1,4}})\.(\d{{1,4}})\D.*dist-info")
+# The process chooses the folder that is listed. No real site-packages has this many entries.
+_MOST_PACKAGES = 10_000
+_VARIABLES = (ADDRESS_VARIABLE, SKIP_VARIABLE, MARKER_VARIABLE, WANDB_LIBRARY_VARIABLE)
 # Far less than the SDK, and more than a program that compiles as it runs adds at a time.
 _LIBRARY_BYTES = 256 * 1024
 _LONGEST_PAUSE_INTERVALS = 20
@@ -147,7 +154,8 @@ class CollectorScan:
         # Any other program may mean something else by these words, as in: train.py --version 2.
         if _OUR_CHILD in programs(arguments) or (poller and _ONLY_TALK & set(" ".join(arguments).split())):
             return None
-        kind = poller or self._datadog(process) or self._sdk(pid, environment)
+        program = poller or self._datadog(process)
+        kind, release = (program, ()) if program else self._sdk(pid, environment)
         if kind is None:
             return None
         address = inline_address(arguments) or environment()[ADDRESS_VARIABLE]
@@ -155,7 +163,8 @@ class CollectorScan:
         if len(address) > _LONGEST_ADDRESS:
             address = ""
         guard = _wandb_guard(environment()) if kind is Kind.WANDB else None
-        return Collector(kind, pid, process.name, procfs.cgroup(pid)[:_LONGEST_CGROUP], address, guard=guard)
+        cgroup = procfs.cgroup(pid)[:_LONGEST_CGROUP]
+        return Collector(kind, pid, process.name, cgroup, address, guard=guard, release=release)
 
     def _datadog(self, process: Process) -> Kind | None:
         """Its TPU check reads vBAR only outside GKE, and then keeps a connection open."""
@@ -163,14 +172,29 @@ class CollectorScan:
             return None
         return Kind.DATADOG if self._procfs.connected_to(process.pid, VBAR_PORT) else None
 
-    def _sdk(self, pid: int, environment: _Environment) -> Kind | None:
+    def _sdk(self, pid: int, environment: _Environment) -> tuple[Kind | None, tuple[int, ...]]:
+        """Who has probably loaded the SDK, if it is loaded, and the release if that is ML Diagnostics."""
         folder = process_memory.sdk_folder(self._procfs, pid)
         if folder is None:
-            return None
-        beside = os.path.isdir(f"{self._procfs.folder}/{pid}/root{folder}/google_cloud_mldiagnostics")
-        if beside and environment()[_SKIP_VARIABLE].lower() != "true":
-            return Kind.ML_DIAGNOSTICS
-        return Kind.SDK
+            return None, ()
+        packages = f"{self._procfs.folder}/{pid}/root{folder}"
+        if not os.path.isdir(f"{packages}/{_ML_DIAGNOSTICS}"):
+            return Kind.SDK, ()
+        release = _ml_diagnostics_release(packages)
+        if release >= SKIP_VARIABLE_SINCE and environment()[SKIP_VARIABLE].lower() == "true":
+            return Kind.SDK, ()
+        return Kind.ML_DIAGNOSTICS, release
+
+
+def _ml_diagnostics_release(packages: str) -> tuple[int, ...]:
+    """The installer's record names it. With two records, as `pip --target` can leave, it is unknown."""
+    try:
+        with os.scandir(packages) as entries:
+            names = [entry.name for entry in itertools.islice(entries, _MOST_PACKAGES)]
+    except OSError:
+        return ()
+    records = [match for name in names if (match := _ML_DIAGNOSTICS_RECORD.fullmatch(name))]
+    return tuple(map(int, records[0].groups())) if len(records) == 1 else ()
 
 
 def _wandb_guard(environment: Mapping[str, str]) -> Guard | None:
