@@ -88,6 +88,10 @@ def test_the_policies_use_the_clusters_api_never_block_and_keep_to_their_namespa
     [
         ("admission.headroom.enabled=true", "Set admission.headroom.enabled=false"),
         ("admission.collectors.enabled=true", "needs admission.collectors.namespaces"),
+        (
+            f"{POLICIES[0]} admission.collectors.exceptNamespaces={{ml}}",
+            "needs admission.collectors.allNamespaces",
+        ),
         ("admission.headroom.enabled=true admission.headroom.memory=512", "such as 512Mi"),
         ("admission.headroom.enabled=true admission.headroom.memory=17Gi", "up to 16Gi"),
         ("kubernetes.podEventNamespaces={ml} kubernetes.enabled=false", "needs the API server"),

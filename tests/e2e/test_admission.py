@@ -6,10 +6,13 @@ import json
 import pytest
 
 from tests.e2e import release
-from tests.e2e.kubectl import Pod, container, create, kubectl, until
+from tests.e2e.kubectl import Pod, container, create, get, kubectl, until
 from tests.support.chart import CHART
 
-SAFE = {"WANDB_LIBTPU_PATH": "/proc/version", "MLRUN_SKIP_LIBTPU": "true"}
+WANDB = {"WANDB_LIBTPU_PATH": "/proc/version"}
+SAFE = WANDB | {"MLRUN_SKIP_LIBTPU": "true"}
+JOBSET = {"jobset.sigs.k8s.io/jobset-name": "train"}
+JOBS_IN_SET = "jobset.sigs.k8s.io/global-replicas"
 TPUS = {"resources": {"limits": {"google.com/tpu": "4"}}}
 VBAR = "vbar-control-agent"
 
@@ -28,9 +31,10 @@ def install(*settings):
     release.helm("install", "tpuguard", CHART, "--create-namespace", "--values=-", *options, stdin=values)
 
 
-def admitted(*containers, namespace="default", **spec):
+def admitted(*containers, namespace="default", labels=None, **spec):
     spec |= {"containers": containers, "automountServiceAccountToken": False}
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": namespace}, "spec": spec}
+    metadata = {"name": "p", "namespace": namespace, "labels": labels}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
     answer = kubectl("create", "--filename=-", "--dry-run=server", "--output=json", stdin=json.dumps(pod))
     return json.loads(answer)["spec"]
 
@@ -50,8 +54,12 @@ def test_tpu_pods_get_the_two_variables_and_keep_their_own():
     assert after == before
 
     assert variables(admitted(helper)) == variables(admitted(job, namespace="kube-system")) == [{}]
+    claim = {"resourceClaims": [{"name": "devices", "resourceClaimTemplateName": "devices"}]}
+    on_tpus, on_gpus = ([{"key": key, "operator": "Exists"}] for key in ("google.com/tpu", "nvidia.com/gpu"))
+    for no_sign in (claim, claim | {"tolerations": on_gpus}, {"tolerations": on_tpus}):
+        assert variables(admitted(helper, **no_sign)) == [{}]
     for sign in (
-        {"resourceClaims": [{"name": "tpus", "resourceClaimTemplateName": "tpus"}]},
+        claim | {"tolerations": [{"operator": "Exists"}, *on_tpus]},
         {"nodeSelector": {"cloud.google.com/gke-tpu-accelerator": "tpu-v6e-slice"}},
     ):
         assert variables(admitted(helper, **sign)) == [SAFE]
@@ -65,6 +73,64 @@ def test_tpu_pods_get_the_two_variables_and_keep_their_own():
         env = [*own, {"name": "WANDB_LIBTPU_PATH"} | value]
         (found,) = admitted(job | {"env": env})["containers"]
         assert found["env"] == [*env, {"name": "MLRUN_SKIP_LIBTPU", "value": "true"}]
+
+
+def test_no_job_gets_several_masters_of_ml_diagnostics():
+    install("admission.collectors.enabled=true", "admission.collectors.namespaces={default}")
+    job, with_env_from = (
+        container("job", **TPUS),
+        container("other", envFrom=[{"secretRef": {"name": "own"}}]),
+    )
+    until(lambda: variables(admitted(job)) == [SAFE])
+    for labels, expected in (
+        ({"batch.kubernetes.io/job-name": "train"}, SAFE),
+        (JOBSET | {JOBS_IN_SET: "1"}, SAFE),
+        (JOBSET | {JOBS_IN_SET: "2"}, WANDB),
+        (JOBSET, WANDB),
+        ({"statefulset.kubernetes.io/pod-name": "serve-0-1"}, WANDB),
+        ({"ray.io/cluster": "train"}, WANDB),
+    ):
+        spec = admitted(job, with_env_from, labels=labels)
+        source = spec["containers"][1]["envFrom"][0]["configMapRef"]["name"]
+        assert variables(spec)[0] == get("configmap", source)["data"] == expected, labels
+    for slices, expected in (("1", SAFE), ("2", WANDB)):
+        own = job | {"env": [{"name": "MEGASCALE_NUM_SLICES", "value": slices}]}
+        assert variables(admitted(own)) == [{"MEGASCALE_NUM_SLICES": slices} | expected]
+
+
+@pytest.fixture
+def make_namespace():
+    made = []
+
+    def make(name):
+        kubectl("create", "namespace", name)
+        made.append(name)
+        until(lambda: get("serviceaccounts", f"--namespace={name}")["items"])
+        return name
+
+    yield make
+    for name in made:
+        kubectl("delete", "namespace", name, "--wait=false")
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_all_namespaces_covers_a_new_team_but_not_the_system_or_an_exception(make_namespace, listed):
+    team, exempt, managed = (f"{name}-{listed:d}" for name in ("team", "exempt", "gke-managed"))
+    settings = ["enabled=true", "allNamespaces=true", f"exceptNamespaces={{{exempt}}}"]
+    settings += ["namespaces={default,kube-system}"] * listed
+    install(*(f"admission.collectors.{each}" for each in settings))
+    job, with_env_from = (
+        container("job", **TPUS),
+        container("other", envFrom=[{"secretRef": {"name": "own"}}]),
+    )
+    make_namespace(team)
+    until(lambda: variables(admitted(job, namespace=team)) == [SAFE])
+    for namespace in (make_namespace(exempt), make_namespace(managed), "kube-system", "kube-public"):
+        assert variables(admitted(job, namespace=namespace)) == [{}], namespace
+
+    for namespace, sources in ((team, 1), ("default", 1 + listed)):
+        spec = admitted(job, with_env_from, namespace=namespace)
+        assert (variables(spec), len(spec["containers"][1]["envFrom"])) == ([SAFE, {}], sources)
 
 
 @pytest.fixture

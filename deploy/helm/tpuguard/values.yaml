@@ -62,11 +62,16 @@ gateway:
 
 # Each is a MutatingAdmissionPolicy: Kubernetes 1.36, or 1.34 with that API turned on. They act on new pods only.
 admission:
-  # Sets WANDB_LIBTPU_PATH and MLRUN_SKIP_LIBTPU in TPU pods, so that W&B and ML Diagnostics make no vBAR read.
+  # Sets WANDB_LIBTPU_PATH and MLRUN_SKIP_LIBTPU in TPU pods, so that W&B, and ML Diagnostics from 1.0.4, make no
+  # vBAR read. The second is left out where it would give ML Diagnostics several masters, as in a multislice JobSet.
   collectors:
     enabled: false
-    # They must exist, since each gets a ConfigMap.
+    # They must exist, since each gets ConfigMaps for its containers with envFrom.
     namespaces: []
+    # Cover every other namespace too, except the system's and exceptNamespaces. There, a container with envFrom
+    # is left as it is.
+    allNamespaces: false
+    exceptNamespaces: []
   # Raises the memory limit of the container vbar-control-agent. This changes pods that Google manages.
   # `tpuguard headroom` does the same for pods that already run.
   headroom:

@@ -1,16 +1,16 @@
-{{/* For the policies and their ConfigMap, whose names may not have a colon. Takes (list $ policy). */}}
+{{/* For the policies and their ConfigMaps, whose names may not have a colon. Takes (list $ policy). */}}
 {{- define "tpuguard.policyName" -}}
 {{ last . }}.{{ (first .).Release.Name }}.{{ (first .).Release.Namespace }}.tpuguard
 {{- end }}
 
 {{/*
 A policy's binding, and then the policy up to its matchConditions, which the caller goes on with.
-Takes (list $ policy namespaces), where the policy is its key under `admission`.
+Takes (list $ policy operator namespaces). The policy is its key under `admission`, and the operator is In or NotIn.
 */}}
 {{- define "tpuguard.policyHead" -}}
 {{- $root := first . -}}
 {{- $value := print "admission." (index . 1) -}}
-{{- $name := include "tpuguard.policyName" (initial .) -}}
+{{- $name := include "tpuguard.policyName" (slice . 0 2) -}}
 {{- if not (last .) -}}
   {{- fail (printf "%s.enabled needs %s.namespaces: the namespaces whose new pods it may change." $value $value) -}}
 {{- end -}}
@@ -43,7 +43,7 @@ spec:
   matchConstraints:
     namespaceSelector:
       matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: In, values: {{ last . | uniq | toJson }}}
+        - {key: kubernetes.io/metadata.name, operator: {{ index . 2 }}, values: {{ last . | uniq | toJson }}}
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
 {{- end }}

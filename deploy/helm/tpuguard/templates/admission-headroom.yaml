@@ -1,6 +1,6 @@
 {{- if ((.Values.admission).headroom).enabled -}}
 {{- $memory := include "tpuguard.headroomMemory" . | quote -}}
-{{ include "tpuguard.policyHead" (list . "headroom" (dig "namespaces" (list "kube-system") .Values.admission.headroom)) }}
+{{ include "tpuguard.policyHead" (list . "headroom" "In" (dig "namespaces" (list "kube-system") .Values.admission.headroom)) }}
   matchConditions:
     - name: has-the-vbar-agent
       expression: >-
