@@ -18,7 +18,7 @@ from tpuguard.sensor.host.procfs import Procfs
 
 # Each wait and each close leaves a line with the time, and with the sign that a look would then see.
 WITNESS = """
-import json, os, time
+import json, os, time, tpuguard_job
 def note(what):
     links = [os.path.realpath(f'/proc/self/fd/{n}') for n in (255, 1023, 4095)]
     signs = [link.split(':')[2].split()[0] for link in links if 'tpuguard-job:' in link]
@@ -26,7 +26,9 @@ def note(what):
 def sleep(seconds, real=time.sleep):
     if seconds: note('wait')
     real(seconds)
-time.sleep = sleep
+tpuguard_job._sleep = sleep
+# A job's own, such as gevent's, would run the job's code after its end.
+time.sleep = None
 """
 FRAMEWORKS = {
     "witness.py": WITNESS,

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 
 import pytest
@@ -13,7 +14,8 @@ OK = b"HTTP/1.1 200 OK\r\n\r\n"
 # Every call asks. On a loaded test machine an answer can take longer than a call usually waits.
 QUICK = """
 import tpuguard_job.latest as latest, tpuguard_job.client as client
-latest.MAX_AGE_SECONDS, latest.MAX_WAIT_SECONDS = 0, 0.3
+latest.REFRESH_SECONDS = latest.MAX_AGE_SECONDS = 0
+latest.TIMEOUT_SECONDS = latest.MAX_WAIT_SECONDS = 0.3
 """
 GET = "tpumonitoring.get_metric('tensorcore_util').data()"
 
@@ -126,29 +128,65 @@ def test_the_name_is_looked_up_rarely_and_outlives_the_dns(named_job, fake_agent
     eventually(lambda: named_job.data() == ["1.00"])
 
 
-def test_calls_share_an_answer_and_a_hung_agent_is_asked_ever_more_rarely(job, fake_agent):
-    job.run("import types; now = 0; latest.time = types.SimpleNamespace(monotonic=lambda: now)")
-    job.run("latest.MAX_AGE_SECONDS, latest.MAX_WAIT_SECONDS = 1, 30")
-    assert job.value(f"{{tuple({GET}) for _ in range(100)}}") == {tuple(TENSORCORE)}
-    assert len(fake_agent.requests) == 1
+def test_a_slow_answer_serves_the_next_call_and_expires(job, fake_agent):
+    released = threading.Event()
+    fake_agent.reply = lambda connection: released.wait() and connection.sendall(page())
+    job.run("latest.REFRESH_SECONDS = latest.TIMEOUT_SECONDS = latest.MAX_AGE_SECONDS = 1000")
+    assert job.data() == []
+    released.set()
+    assert eventually(job.data) == TENSORCORE
+    assert (job.value(f"{{tuple({GET}) for _ in range(100)}}"), len(fake_agent.requests)) == (
+        {tuple(TENSORCORE)},
+        1,
+    )
     fake_agent.reply = fake_agent.hang
-    job.run(f"latest.MAX_WAIT_SECONDS = 0.05\nfor now in range(1, 30): assert {GET} == []")
-    # They were asked at 1, 2, 4, 8, 16 and 26 s.
-    eventually(lambda: len(fake_agent.requests) == 1 + 6)
-    fake_agent.reply = page()
-    assert job.run("now = 36; latest.MAX_WAIT_SECONDS = 30", GET) == TENSORCORE
-    assert len(fake_agent.requests) == 1 + 6 + 1
+    job.run("latest.REFRESH_SECONDS = latest.MAX_AGE_SECONDS = 0")
+    job.wait_for_reason("has not answered yet")
+
+
+def test_a_hung_agent_costs_a_frequent_caller_one_wait(job, fake_agent):
+    fake_agent.reply = fake_agent.hang
+    job.run("latest.MAX_AGE_SECONDS = 1000")
+    job.wait_for_reason("timed out")
+    job.run("latest._sleep = None")
+    eventually(lambda: job.data() == [] and len(fake_agent.requests) > 3)
+
+
+def test_a_frozen_clock_does_not_make_a_call_wait_for_ever(job, fake_agent):
+    fake_agent.reply = fake_agent.hang
+    assert job.run("import time; time.monotonic = lambda: 0; time.sleep = None", GET) == []
 
 
 @pytest.mark.parametrize("caller", ["this thread", "another thread"])
-def test_a_job_that_closes_every_descriptor_while_a_request_hangs_keeps_its_files(job, fake_agent, caller):
+def test_a_job_that_closes_every_descriptor_while_a_request_hangs_keeps_its_own(job, fake_agent, caller):
     fake_agent.reply = fake_agent.hang
-    job.run(f"import os, threading; thread = threading.Thread(target=lambda: {GET})")
-    job.run("thread.run()" if caller == "this thread" else "latest.MAX_WAIT_SECONDS = 30; thread.start()")
+    job.run("import os, socket, threading")
+    for reopen in ("[open(f'file{n}', 'wb', 0) for n in range(3)]", "socket.socketpair()"):
+        asked = len(fake_agent.requests)
+        job.run(f"latest.TIMEOUT_SECONDS = 30; thread = threading.Thread(target=lambda: {GET})")
+        job.run("thread.run()" if caller == "this thread" else "latest.MAX_WAIT_SECONDS = 30; thread.start()")
+        eventually(lambda asked=asked: len(fake_agent.requests) > asked)
+        job.run(f"os.closerange(3, 256); mine = {reopen}; [os.write(each.fileno(), b'a') for each in mine]")
+        job.run(
+            f"thread.ident and thread.join(); latest.TIMEOUT_SECONDS = latest.MAX_WAIT_SECONDS = 0; {GET}"
+        )
+        job.run("[os.write(each.fileno(), b'b') for each in mine]")
+        if "socket" in reopen:
+            assert job.value("[each.recv(9) for each in mine]") == [b"ab", b"ab"]
+        job.run("[each.close() for each in mine]; latest.MAX_WAIT_SECONDS = 0.3")
+    assert (job.value("[open(f'file{n}').read() for n in range(3)]"), job.finish()) == (["ab"] * 3, "")
+
+
+def test_a_child_forked_during_a_request_leaves_the_reply_to_its_parent(job, fake_agent):
+    released = threading.Event()
+    fake_agent.reply = lambda connection: released.wait() and connection.sendall(page(["1.00"]))
+    job.run("latest.REFRESH_SECONDS = latest.TIMEOUT_SECONDS = latest.MAX_AGE_SECONDS = 1000")
+    assert job.data() == []
     eventually(lambda: fake_agent.requests)
-    job.run("os.closerange(3, 256); files = [open(f'file{n}', 'wb', 0) for n in range(3)]")
-    job.run("thread.ident and thread.join()")
-    assert (job.value("[file.write(b'mine') for file in files]"), job.finish()) == ([4, 4, 4], "")
+    fake_agent.reply = page()
+    released.set()
+    job.run(f"import os; latest.MAX_WAIT_SECONDS = 30; os.fork() or os._exit({GET} != {TENSORCORE})")
+    assert (job.value("os.wait()[1]"), job.data()) == (0, ["1.00"])
 
 
 def test_no_finalizer_runs_on_a_thread_of_ours(named_job):
@@ -179,7 +217,7 @@ def test_a_child_forked_during_a_lookup_gets_its_own_values(named_job):
 import multiprocessing, os, pathlib
 def child():
     pathlib.Path(os.environ['RESOLVER_FILE']).write_text('127.0.0.1')
-    client.LOST_LOOKUP_SECONDS, latest.MAX_WAIT_SECONDS = 0, 30
+    latest.MAX_WAIT_SECONDS = 30
     assert {GET} == {TENSORCORE}
 process = multiprocessing.get_context('fork').Process(target=child)
 process.start()
@@ -249,6 +287,7 @@ def trace(frame, event, _):
     if left == 0: raise {error}('mine')
     return trace
 for lines in itertools.count(1):
+    client._host.cache_clear()
     latest.LATEST, left, caught = latest.Latest(), lines, False
     sys.settrace(trace)
     try: {GET}

@@ -126,10 +126,16 @@ def take(number):
     exec({WAYS[:6]}[number % 6].replace('NAME', 'tpumonitoring'), names)
     return names['get']
 with ThreadPoolExecutor(12) as pool:
-    functions = set(pool.map(take, range(12)))
+    functions = pool.map(take, range(11))
+    while 'libtpu.sdk.monitoring' not in sys.modules and 'libtpu.sdk' not in sys.modules:
+        time.sleep(0.001)
+    try: from libtpu.sdk.monitoring import get_metric
+    except ImportError as error: missing = error.name
+    functions = set(functions)
 """)
     assert job.value("[type(each).__name__ for each in functions]") == ["function"]
     submodules = "{n: type(m).__name__ for n, m in sys.modules.items() if n.startswith('libtpu.sdk.')}"
+    assert job.value("missing") == "libtpu.sdk.monitoring"
     assert job.value(submodules) == {"libtpu.sdk.tpumonitoring": "module"}
 
 

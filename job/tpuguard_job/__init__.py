@@ -8,6 +8,7 @@ import _thread
 import atexit
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,8 +32,8 @@ _GUARDS = {
 _NODES = ("/vfio/", "/vfio/noiommu-", "/vfio/devices/vfio", "/accel")
 # The agent looks no further either.
 _MAX_DESCRIPTORS = 16_384
-# gevent and eventlet replace this later, with a function that starts no real thread.
-_start_thread = _thread.start_new_thread
+# The real ones, before gevent, eventlet or a job's tests replace them.
+_start_thread, _sleep, _read_clock = _thread.start_new_thread, time.sleep, time.clock_gettime
 
 
 def install() -> None:
@@ -50,6 +51,10 @@ def _is_off(variable: str = "TPUGUARD_JOB") -> bool:
     return os.environ.get(variable, "").strip().lower() == "off"
 
 
+def _now() -> float:
+    return _read_clock(time.CLOCK_MONOTONIC)
+
+
 def _at_exit() -> None:
     if _holds_chips() and (closing := _ours("closing")):
         closing.announce(exiting=True)
@@ -65,7 +70,8 @@ def _holds_chips() -> bool:
     for number in numbers:
         link = _link("self", number)
         node = link.removesuffix(" (deleted)")
-        if node.rstrip("0123456789").endswith(_NODES) and link != _link(os.getppid(), number):
+        is_node = node[-1:].isdecimal() and node.rstrip("0123456789").endswith(_NODES)
+        if is_node and link != _link(os.getppid(), number):
             return True
     return False
 

@@ -2,9 +2,9 @@
 
 import sys
 
-from tpuguard_job import _Finder, _is_off
+from tpuguard_job import _Finder, _is_off, _now, _sleep
 from tpuguard_job.addresses import agent_url, gateway_address
-from tpuguard_job.client import Client, NoAddressError, NoAnswerError
+from tpuguard_job.client import NoAddressError, NoAnswerError, Reply, Request
 from tpuguard_job.closing import OFF_VARIABLE
 
 WAIT_SECONDS = 5.0
@@ -12,6 +12,15 @@ NO_SERVICE = (
     "The usual cause is a pod with hostNetwork: true and without dnsPolicy: ClusterFirstWithHostNet.\n"
     "Otherwise, check that the chart has gateway.service.enabled=true, under this name and namespace."
 )
+
+
+def _ask() -> Reply:
+    request = Request(agent_url())
+    while (reply := request.step()) is None:
+        if _now() - request.started > WAIT_SECONDS:
+            raise request.give_up()
+        _sleep(0.01)
+    return reply
 
 
 def main() -> int:
@@ -26,7 +35,7 @@ def main() -> int:
     print(f"Gateway for W&B (not checked): {gateway_address()}")
     print(f"Agent: {agent_url()}")
     try:
-        metrics, reason = Client().ask(agent_url(), WAIT_SECONDS)
+        metrics, reason = _ask()
     except NoAnswerError as error:
         print(f"No answer from the agent: {error}")
         if isinstance(error, NoAddressError) and ".svc" in agent_url():

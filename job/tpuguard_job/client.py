@@ -1,8 +1,7 @@
-"""One request for the agent's `/sdk`, made on the caller's own thread.
+"""One request for the agent's `/sdk`, which its caller moves on step by step. No step waits.
 
-No descriptor outlives a call and no lock is taken, so a call is safe in a signal handler, in a forked child,
-and after the job has closed descriptors that it did not open. It speaks HTTP/1.0 on a plain socket: `urllib`
-would load `ssl` and `email` into the job, obey its proxy variables, and have no deadline for a request.
+It speaks HTTP/1.0 on a plain socket. `urllib` would load `ssl` and `email` into the job, obey its proxy
+variables, and wait.
 
 The job's signal handlers can raise anything at any line. So only what we or the kernel raise is caught, and
 every state between two lines is one that the next call can go on from.
@@ -10,13 +9,12 @@ every state between two lines is one that the next call can go on from.
 
 import _socket
 import errno
+import functools
 import os
 import re
-import time
-from collections.abc import Callable
 from json import JSONDecodeError, loads
-from typing import TypeVar
 
+from tpuguard_job import _now
 from tpuguard_job.lookup import Address, Lookup
 
 # Parsing holds the GIL, so this also bounds the job's pause.
@@ -25,8 +23,6 @@ MAX_REPLY_BYTES = 256 * 1024
 MAX_BRACKETS = 64
 # Thousands of hosts can lose their agents at once, and they share the cluster's DNS.
 LOOKUP_PAUSE_SECONDS = 10.0
-# A forked child inherits a lookup without its thread, so one may never end.
-LOST_LOOKUP_SECONDS = 60.0
 VERSION = 1
 
 _URL = re.compile(
@@ -35,9 +31,11 @@ _URL = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _IPV4 = re.compile(r"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(\.(?=.)|$)){4}")
+_SO_COOKIE = 57
 
 Metrics = dict[str, list[str]]
-T = TypeVar("T")
+# The metrics, and the agent's reason if it has none.
+Reply = tuple[Metrics, str | None]
 
 
 class NoAnswerError(Exception):
@@ -52,73 +50,139 @@ class _Host:
     """A host's addresses, with the one to try first at the front.
 
     A name is looked up again only after a request has `failed`. Its addresses outlive a lookup that fails,
-    since the DNS can be down while the agent is up. `_read` is the lookup that they came from.
+    since the DNS can be down while the agent is up. `_read` is the last lookup whose result was taken.
     """
 
     def __init__(self, name: str) -> None:
-        self.name, self.failed = name, False
+        self._name, self.failed = name, False
         # Anything else could make `connect` look it up, and wait.
         self._numeric = _IPV4.fullmatch(name) is not None
         self.addresses: list[Address] = [(_socket.AF_INET, name)] if self._numeric else []
         self._lookup: Lookup | None = None
         self._read: Lookup | None = None
 
-    def resolve(self, deadline: float) -> list[Address]:
-        if not self._numeric:
-            lookup = self._current_lookup()
-            while not (self.addresses or lookup.done) and time.monotonic() < deadline:
-                time.sleep(0.001)
-            self._take(lookup)
-            if not self.addresses:
-                raise NoAddressError(f"cannot look up {self.name}: {lookup.error}")
-        return self.addresses
+    def refresh(self) -> None:
+        last = self._lookup
+        if self._numeric or (self.addresses and not self.failed):
+            return
+        # A forked child inherits a lookup without its thread.
+        if last is None or last.pid != os.getpid() or (last is self._read and _is_old(last)):
+            try:
+                self._lookup = Lookup(self._name)
+            except RuntimeError as error:
+                if not _is_ours(error):
+                    raise
+                if not self.addresses:
+                    raise NoAnswerError(f"cannot look up {self._name}: {error}") from None
 
-    def _current_lookup(self) -> Lookup:
-        if last := self._lookup:
-            self._take(last)
-            pause = LOOKUP_PAUSE_SECONDS if last.done else LOST_LOOKUP_SECONDS
-            if (self.addresses and not self.failed) or time.monotonic() < last.started + pause:
-                return last
+    def first(self) -> Address | None:
+        """None until the DNS has answered."""
+        if (lookup := self._lookup) and lookup.done:
+            if lookup is not self._read:
+                self.addresses, self._read = lookup.addresses() or self.addresses, lookup
+            if not self.addresses:
+                raise NoAddressError(f"cannot look up {self._name}: {lookup.error}")
+        return self.addresses[0] if self.addresses else None
+
+
+_host = functools.lru_cache(maxsize=1)(_Host)
+
+
+def _is_old(lookup: Lookup) -> bool:
+    return _now() - lookup.started >= LOOKUP_PAUSE_SECONDS
+
+
+class _Connection(_socket.socket):
+    """A job may close descriptors that it did not open, and reuse their numbers. So each use checks."""
+
+    # Python's own finalizer would close it unchecked.
+    __del__ = _socket.socket.detach
+
+    def __init__(self, family: int) -> None:
+        super().__init__(family, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
+        self._cookie = self._identity()
+
+    def _identity(self) -> object:
+        # Unlike fstat, this keeps the GIL. Beside a busy thread, getting it back takes 5 ms.
         try:
-            self._lookup = Lookup(self.name)
-        except RuntimeError as error:
+            return self.getsockopt(_socket.SOL_SOCKET, _SO_COOKIE, 8)
+        except OSError as error:
             if not _is_ours(error):
                 raise
-            if not last:
-                raise NoAnswerError(f"cannot look up {self.name}: {error}") from None
-            return last
-        return self._lookup
+            return error.errno
 
-    def _take(self, lookup: Lookup) -> None:
-        if lookup.done and lookup is not self._read:
-            self.addresses, self._read = lookup.addresses() or self.addresses, lookup
+    def checked(self) -> "_Connection":
+        if self._identity() != self._cookie:
+            raise OSError("the job has closed our connection")
+        return self
+
+    def release(self) -> None:
+        if self._identity() == self._cookie:
+            self.close()
 
 
-class Client:
-    def __init__(self) -> None:
-        self._host = _Host("")
+class Request:
+    """Whoever makes one calls `step` until it has the reply, and `close` in the end. One thread at a time."""
 
-    def ask(self, url: str, seconds: float) -> tuple[Metrics, str | None]:
-        """The metrics, and the agent's reason if it has none. It waits for `seconds` at most."""
-        deadline, parts = time.monotonic() + seconds, _URL.fullmatch(url)
+    def __init__(self, url: str) -> None:
+        parts = _URL.fullmatch(url)
         if not parts or not 0 < (port := int(parts["port"] or 80)) < 2**16:
             raise NoAnswerError("TPUGUARD_AGENT_URL must look like http://HOST:PORT")
-        if (host := self._host).name != (name := parts["v6"] or parts["host"]):
-            self._host = host = _Host(name)
-        request = f"GET {parts['path'] or ''}/sdk HTTP/1.0\r\nHost: {parts['place']}\r\n\r\n".encode()
-        addresses = host.resolve(deadline)
-        host.failed = True
-        for tried, address in enumerate(addresses, 1):
+        self.url, self.started, self.pid = url, _now(), os.getpid()
+        self._text = f"GET {parts['path'] or ''}/sdk HTTP/1.0\r\nHost: {parts['place']}\r\n\r\n".encode()
+        self._host, self._port = _host(parts["v6"] or parts["host"]), port
+        self._connection: _Connection | None = None
+        self._unsent, self._reply, self._tries = b"", b"", 0
+        self._host.refresh()
+
+    def step(self) -> Reply | None:
+        """Does all that can be done without waiting."""
+        while address := self._host.first():
             try:
-                answer = _parse(_exchange(address, port, request, deadline))
-            except NoAnswerError:
-                host.addresses = addresses[tried:] + addresses[:tried]
-                if tried == len(addresses) or time.monotonic() >= deadline:
+                reply = _parse(self._exchange(address))
+            except OSError as error:
+                if not _is_ours(error):
                     raise
+                if isinstance(error, BlockingIOError):
+                    break
+                self.give_up()
+                if self._tries >= len(self._host.addresses):
+                    raise NoAnswerError(str(error)) from None
+            except NoAnswerError:
+                self.give_up()
+                raise
             else:
-                break
-        host.failed = False
-        return answer
+                self._host.failed = False
+                return reply
+        return None
+
+    def give_up(self) -> NoAnswerError:
+        """Returns the error for a time-out. The next request starts with another address."""
+        host = self._host
+        self.close()
+        self._tries += 1
+        host.failed, host.addresses = True, host.addresses[1:] + host.addresses[:1]
+        return NoAnswerError("timed out") if host.addresses else NoAddressError("the DNS has not answered")
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.release()
+
+    def _exchange(self, address: Address) -> bytes:
+        if self._connection is None:
+            self._connection, self._unsent, self._reply = _Connection(address[0]), self._text, b""
+            if (code := self._connection.connect_ex((address[1], self._port))) not in (0, errno.EINPROGRESS):
+                raise OSError(code, os.strerror(code))
+        while self._unsent:
+            # A job may have restored SIGPIPE's default, which ends the process.
+            sent = self._connection.checked().send(self._unsent, _socket.MSG_NOSIGNAL | _socket.MSG_DONTWAIT)
+            self._unsent = self._unsent[sent:]
+        while chunk := self._connection.checked().recv(MAX_REPLY_BYTES, _socket.MSG_DONTWAIT):
+            self._reply += chunk
+            if len(self._reply) > MAX_REPLY_BYTES:
+                raise NoAnswerError(f"the reply is over {MAX_REPLY_BYTES} bytes")
+        return self._reply
 
 
 def _is_ours(error: BaseException) -> bool:
@@ -129,47 +193,7 @@ def _is_ours(error: BaseException) -> bool:
     return bool(trace and trace.tb_frame.f_globals.get("__package__") == __package__)
 
 
-def _exchange(address: Address, port: int, request: bytes, deadline: float) -> bytes:
-    connection = None
-    try:
-        connection = _socket.socket(address[0], _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
-        if (code := connection.connect_ex((address[1], port))) not in (0, errno.EINPROGRESS):
-            raise OSError(code, os.strerror(code))
-        # A job may have restored SIGPIPE's default, which ends the process.
-        _when_ready(deadline, connection.send, request, _socket.MSG_NOSIGNAL)
-        reply = b""
-        while len(reply) <= MAX_REPLY_BYTES:
-            if not (chunk := _when_ready(deadline, connection.recv, MAX_REPLY_BYTES)):
-                return reply
-            reply += chunk
-        raise NoAnswerError(f"the reply is over {MAX_REPLY_BYTES} bytes")
-    except OSError as error:
-        if not _is_ours(error):
-            raise
-        if connection and error.errno in (errno.EBADF, errno.ENOTSOCK):
-            # Another thread of the job has closed it, and its number may be one of the job's files by now.
-            connection.detach()
-        raise NoAnswerError(str(error)) from None
-    finally:
-        if connection:
-            connection.close()
-
-
-def _when_ready(deadline: float, call: Callable[..., T], *arguments: object) -> T:
-    """Beside a busy thread each system call waits 5 ms for the GIL. A socket's own timeout doubles the calls.
-
-    Only waiting ends at the deadline, so a reply that has arrived is read however busy the job is.
-    """
-    while True:
-        try:
-            return call(*arguments)
-        except BlockingIOError:
-            if time.monotonic() >= deadline:
-                raise NoAnswerError("timed out") from None
-        time.sleep(0.001)
-
-
-def _parse(reply: bytes) -> tuple[Metrics, str | None]:
+def _parse(reply: bytes) -> Reply:
     head, _, body = reply.partition(b"\r\n\r\n")
     status = head.partition(b"\r\n")[0]
     if status.split()[1:2] != [b"200"]:

@@ -12,17 +12,17 @@ names and numbers, is sensor/host/announcements.py.
     exit      the process is ending. Its close may come much later, so this one stays
 """
 
+import _thread
 import atexit
 import contextlib
 import fcntl
 import functools
 import os
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
-from tpuguard_job import _at_exit, _holds_chips, _is_off, _link
+from tpuguard_job import _at_exit, _holds_chips, _is_off, _link, _now, _sleep
 from tpuguard_job.markers import open_marker
 
 # A look permits a read for 0.25 s.
@@ -33,10 +33,14 @@ _PREFIX = "tpuguard-job:"
 
 # When the wait after the sign of our exit is over. Nothing is announced after that sign.
 _exit_wait_ends: float | None = None
+# Held while the sign changes. A signal handler may take it again, and a forked child needs its own.
+_changing = _thread.RLock()
+os.register_at_fork(after_in_child=lambda: globals().update(_changing=_thread.RLock()))
 
 
 def after_import(_module: object) -> None:
     """JAX or torch_xla has just registered its exit handler, and the last one to be registered runs first."""
+    atexit.unregister(_at_exit)
     atexit.register(_at_exit)
     # Every public name of JAX's clear_backends calls this, and looks it up anew at each call.
     bridge: Any = sys.modules.get("jax._src.xla_bridge")
@@ -51,11 +55,12 @@ def announce(*, exiting: bool) -> None:
     global _exit_wait_ends
     if _is_off() or _is_off(OFF_VARIABLE):
         return
-    if (ends := _exit_wait_ends) is None:
-        _show("exit" if exiting else f"close:{time.monotonic_ns() // 1000}")
-        ends = time.monotonic() + WAIT_SECONDS
-        if exiting:
-            _exit_wait_ends = ends
+    with _changing:
+        if (ends := _exit_wait_ends) is None:
+            _show("exit" if exiting else f"close:{int(_now() * 1e6)}")
+            ends = _now() + WAIT_SECONDS
+            if exiting:
+                _exit_wait_ends = ends
     _wait_until(ends)
 
 
@@ -76,9 +81,9 @@ def _announcing(clear: Callable[..., Any]) -> Callable[..., Any]:
 def _wait_until(end: float) -> None:
     """What a signal handler raises, such as a second Ctrl-C, is raised once the wait is over."""
     try:
-        time.sleep(min(max(0.0, end - time.monotonic()), WAIT_SECONDS))
+        _sleep(max(0.0, end - _now()))
     except BaseException:
-        if time.monotonic() < end:
+        if _now() < end:
             _wait_until(end)
         raise
 

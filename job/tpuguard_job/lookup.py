@@ -7,12 +7,12 @@ arguments that the caller has made.
 """
 
 import ctypes
+import os
 import signal
-import time
 from _socket import AF_INET, AF_INET6, SOCK_STREAM, inet_ntop
 from itertools import chain, starmap
 
-from tpuguard_job import _start_thread
+from tpuguard_job import _now, _start_thread
 
 Address = tuple[int, str]
 
@@ -38,7 +38,7 @@ class Lookup:
     def __init__(self, host: str) -> None:
         self._codes: list[int] = []
         self._first, self._free = ctypes.c_void_p(), _LIBC.freeaddrinfo
-        self.started = time.monotonic()
+        self.started, self.pid = _now(), os.getpid()
         if not isinstance(_start_thread, type(len)):
             # On a green thread the calls would block the job, and its signals.
             raise RuntimeError("call tpuguard_job.install() before gevent or eventlet patches Python")
@@ -57,7 +57,7 @@ class Lookup:
 
     @property
     def error(self) -> str:
-        return str(_LIBC.gai_strerror(self._codes[1]).decode()) if self.done else "the DNS has not answered"
+        return str(_LIBC.gai_strerror(self._codes[1]).decode())
 
     def addresses(self) -> list[Address]:
         found, place = [], self._first.value if self.done else None

@@ -7,12 +7,15 @@ itself. An extension fills in a module that is there already, so we put one ther
 
 import _thread
 import contextlib
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
-_LOADING = _thread.RLock()
+_loading = _thread.RLock()
+# A child that is forked during a load has no thread that would let go of it.
+os.register_at_fork(after_in_child=lambda: globals().update(_loading=_thread.RLock()))
 # Only the thread that has the lock ever finds anything here.
 _placed: dict[str, ModuleType] = {}
 _attribute = ModuleType.__getattribute__
@@ -23,19 +26,21 @@ class _Awaited(ModuleType):
         if attribute == "__module__":
             # A plain module has none. pybind11 would give this class's to every class that it defines here.
             raise AttributeError(attribute)
-        with _LOADING:
+        with _loading:
             if _placed:
                 return _attribute(self, attribute)
         # An extension loads in two steps, and the one that made this module may not have filled it in.
         name = _attribute(self, "__name__")
         __import__(name.rpartition(".")[0])
-        return _attribute(sys.modules.get(name, self), attribute)
+        if name not in sys.modules:
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+        return _attribute(sys.modules[name], attribute)
 
 
 @contextlib.contextmanager
 def awaited(names: Iterable[str]) -> Iterator[None]:
     """Afterwards those that the extension filled in are plain modules, and the others are gone."""
-    with _LOADING:
+    with _loading:
         try:
             for name in names:
                 if name not in sys.modules:
