@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import tpuguard
@@ -12,6 +13,7 @@ import tpuguard
 HERE = Path(__file__).parent
 # tools/test-vfio.sh unpacks the kernel and busybox here.
 PACKAGES = HERE.parents[1] / ".tools/vfio"
+JOB_PACKAGE = HERE.parents[1] / "job"
 MODULES = ("virtio_pci", "9pnet_virtio", "9p", "vfio_iommu_type1", "vfio-pci")
 QEMU = "qemu-system-x86_64"
 KERNEL_OPTIONS = (
@@ -42,8 +44,11 @@ def qemu_version():
     return _output(QEMU, "--version").split()[3]
 
 
-def run(folder, arguments, seconds):
-    """Returns the folder that the guest wrote its records to."""
+def run(folder, arguments, seconds, *, own_clock=False):
+    """Returns the folder that the guest wrote its records to.
+
+    With `own_clock`, the guest's time goes by its instructions, so other work on this machine delays nothing.
+    """
     out = folder / "out"
     out.mkdir()
     # The guest borrows this machine's Python, read-only.
@@ -59,6 +64,9 @@ def run(folder, arguments, seconds):
     command += ["-nodefaults", "-nic", "none", "-display", "none", "-serial", f"file:{console}"]
     command += ["-kernel", kernel, "-initrd", initrd, "-append", " ".join(KERNEL_OPTIONS)]
     command += ["-device", "intel-iommu", "-device", "nvme,serial=chip,addr=10.0"]
+    if own_clock:
+        # At 8 ns an instruction a read takes far longer than on a real host. Idle time is skipped.
+        command += ["-icount", "shift=3,sleep=off"]
     for number, source in enumerate(shares.values()):
         access = "" if source == out else ",readonly=on"
         share = f"local,path={source},mount_tag=share{number},security_model=none,multidevs=remap{access}"
@@ -74,8 +82,21 @@ def _copy_code(code):
     # A copy, so that an edit during the run changes nothing. Compiled here, where that is quick.
     shutil.copytree(Path(tpuguard.__file__).parent, code / "tpuguard")
     shutil.copytree(HERE / "guest", code / "guest")
+    shutil.copytree(HERE / "stand_in/jax", code / "jax")
+    _job_python(code / "without_package")
+    packages = _job_python(code / "with_package")
+    shutil.copytree(JOB_PACKAGE / "tpuguard_job", packages / "tpuguard_job")
+    shutil.copy(JOB_PACKAGE / "tpuguard_job.pth", packages)
     compileall.compile_dir(code, quiet=1)
     return code
+
+
+def _job_python(folder):
+    """Makes an empty environment whose Python is named `job`, and returns its folder of packages."""
+    venv.create(folder, symlinks=True)
+    (folder / "bin/job").symlink_to("python")
+    (packages,) = folder.glob("lib/*/site-packages")
+    return packages
 
 
 def _initrd(folder, release, shares, arguments):

@@ -2,10 +2,11 @@
 
 from statistics import median
 
+from tests.vfio.guest.aimed import SHARES
 from tests.vfio.guest.readers import INTERVAL, SETTLE
 
 
-def report(timeline):
+def of_lives(timeline):
     agent, poller = timeline.agent, timeline.poller
     lines = [
         f"{len(timeline.cycles)} jobs and {len(timeline.resets)} resets on Linux {timeline.run['kernel']}.",
@@ -41,6 +42,30 @@ def report(timeline):
         f"Jobs whose memory a procfs reader freed: {heirs.total()} ({heirs['tpuguard']} by the agent)"
     )
     lines.append(f"Errors that jobs got: {sum(len(cycle['errors']) for cycle in timeline.cycles)}")
+    return "\n".join(lines)
+
+
+def of_aimed_closes(timeline):
+    lines = [
+        f"Closes aimed at a read on Linux {timeline.run['kernel']}. Times are median (least to most).",
+        "",
+        "| Aim | Package | Closes | Met | Signs during a read | End to close, ms | Read to close, ms |",
+        "|---|---|---|---|---|---|---|",
+    ]
+    for aim, package in sorted(SHARES):
+        closes = timeline.closes(aim=aim, package=package)
+        cells = (
+            aim,
+            "yes" if package else "no",
+            len(closes),
+            sum(close.met for close in closes),
+            sum(close.outran_its_sign for close in closes),
+            _spread([close.start - close.ended for close in closes]),
+            _spread([close.start - close.last_read.arrived for close in closes]),
+        )
+        lines.append(f"| {' | '.join(map(str, cells))} |")
+    delays = [read.delay for read in timeline.agent if read.looked]
+    lines += ["", f"Agent: {len(timeline.agent)} reads. Look to arrival, ms: {_spread(delays)}"]
     return "\n".join(lines)
 
 

@@ -2,15 +2,15 @@
 
 import json
 import math
-import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 
+from tests.vfio.guest import tracing
+
 REQUESTED = "requested reset"
 # The moments from which procfs shows that a holder is leaving.
 SIGNS = ("dumping", "exiting", "release")
-_LINE = re.compile(r"^\s*(.+)-(\d+) +\[\d+\] \S+ +([\d.]+): (\w+):", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -61,17 +61,39 @@ class Read:
         return self.reset is not None and not self.requested and not self.in_flight
 
 
+@dataclass(frozen=True)
+class Close:
+    """A close that was aimed at a read."""
+
+    # When the job's program was told to end, and when the package then gave its sign, if it did.
+    ended: float
+    signed: float | None
+    # When the kernel began to release the device, and when the reset was over.
+    start: float
+    end: float
+    # The latest read to arrive before that.
+    last_read: Read
+
+    @property
+    def met(self):
+        return self.last_read.arrived >= self.start
+
+    @property
+    def outran_its_sign(self):
+        """A read was on its way when the sign was given."""
+        return self.signed is not None and self.last_read.looked < self.signed < self.last_read.arrived
+
+
 class Timeline:
     def __init__(self, out):
         self.run = json.loads((out / "run.json").read_text())
         self.cycles = self.run["cycles"]
         self.steps = [step for cycle in self.cycles for step in cycle["steps"]]
-        self.events = [
-            Event(name, float(time), int(thread), program)
-            for program, thread, time, name in _LINE.findall((out / "trace.txt").read_text())
-        ]
+        events = tracing.parse((out / "trace.txt").read_text())
+        self.events = [Event(*event) for event in events]
         self.resets = list(self._resets())
-        looks = self._looks_of_the_read_thread()
+        reader = tracing.read_thread(events)
+        looks = [look.time for look in self.named("look") if look.thread == reader]
         arrivals = self.run["arrivals"]
         self.agent = [
             Read(time, _own_look(looks, previous, time), self._reset_at(time))
@@ -86,6 +108,13 @@ class Timeline:
         spans = [(cycle["steps"][0]["start"], cycle["steps"][-1]["end"]) for cycle in self.cycles]
         return sum(any(start < read.arrived < end for read in self.agent) for start, end in spans)
 
+    def closes(self, *, package, aim=None):
+        return [
+            self._close(cycle)
+            for cycle in self.cycles[1:]
+            if cycle["package"] == package and aim in (None, cycle["life"])
+        ]
+
     def inherited_teardowns(self):
         """Who freed a dying job's memory in its place, having been inside one of its procfs files."""
         deaths = [step for step in self.steps if self.first(step, "exiting")]
@@ -99,6 +128,13 @@ class Timeline:
         """When the step's own process first did one of these."""
         times = (e.time for e in self.events if e.name in names and e.thread == step["pid"])
         return next((time for time in times if step["start"] <= time <= step["end"]), None)
+
+    def _close(self, cycle):
+        step = cycle["steps"][-1]
+        start, end = self.first(step, "release"), self.first(step, "reset_end")
+        read = [read for read in self.agent if read.arrived <= end][-1]
+        signed = self.first(step, "sign")
+        return Close(step["start"], signed, start, end, read)
 
     def _resets(self):
         spans = list(zip(self.named("reset"), self.named("reset_end"), strict=True))
@@ -115,12 +151,6 @@ class Timeline:
 
     def _reset_at(self, time):
         return next((reset for reset in self.resets if reset.start <= time <= reset.end), None)
-
-    def _looks_of_the_read_thread(self):
-        """The main thread looks only at the start, and the look thread five times for each read."""
-        looks = [look for look in self.named("look") if look.thread != self.run["sensor"]]
-        _, (reader, _) = Counter(look.thread for look in looks).most_common()
-        return [look.time for look in looks if look.thread == reader]
 
 
 def _own_look(looks, previous, arrived):

@@ -1,4 +1,4 @@
-"""python -m guest CYCLES SEED: play the jobs beside the readers, and write down what happened."""
+"""python -m guest PLAY COUNT SEED: play the jobs beside the readers, and write down what happened."""
 
 import json
 import os
@@ -7,16 +7,17 @@ import sys
 import time
 from pathlib import Path
 
-from . import job, readers, tracing
-from .cycles import DRIVER, LIVES, Cycle
+from . import aimed, cycles, device, readers, tracing
+from .cycles import DRIVER, Cycle
 
 ADDRESS = "0000:00:10.0"
 DEVICE = Path("/sys/bus/pci/devices") / ADDRESS
 OUT = Path("/out")
 LOGS = {half: Path(f"/tmp/{half}.log") for half in ("sensor", "exporter")}
+PLAYS = {"lives": cycles.play, "aimed": aimed.play}
 
 
-def main(count, seed):
+def main(play, count, seed):
     chance = random.Random(seed)
     _say("binding the device")
     (DEVICE / "driver_override").write_text("vfio-pci")
@@ -27,19 +28,14 @@ def main(count, seed):
     pci_id = ":".join((DEVICE / name).read_text().strip()[2:] for name in ("vendor", "device"))
     _say("starting the readers")
     halves = readers.start(pci_id, LOGS)
+    if play == "lives":
+        readers.start_poller()
 
     began, idle = _uptime()
-    lives = [LIVES[number % len(LIVES)] for number in range(count)]
-    chance.shuffle(lives)
-    cycles = []
-    for number, life in enumerate(lives, 1):
-        _say(f"job {number} of {count}, {life.__name__}")
-        # Half of the jobs follow at once, as in a crash loop. After the rest the host may settle.
-        time.sleep(chance.choice((0, chance.uniform(0, 2 * readers.SETTLE))))
-        cycle = Cycle(ADDRESS, chance)
-        life(cycle)
-        cycle.finish()
-        cycles.append({"life": life.__name__, "steps": cycle.steps, "errors": cycle.errors})
+    records = []
+    for record in PLAYS[play](ADDRESS, count, chance):
+        records.append(record)
+        _say(f"job {len(records)} is over: {record['life']}")
 
     ended, idle_at_end = _uptime()
     for half in halves.values():
@@ -49,7 +45,7 @@ def main(count, seed):
         "statuses": {name: half.wait(30) for name, half in halves.items()},
         "sensor": halves["sensor"].pid,
         "idle": (idle_at_end - idle) / (ended - began),
-        "cycles": cycles,
+        "cycles": records,
         "arrivals": {reader: readers.arrivals(reader) for reader in readers.READERS},
         "errors_beside_an_opener": errors_beside_an_opener,
     }
@@ -71,11 +67,11 @@ def _uptime():
 
 def _open_beside_an_opener(chance):
     """The control: what a job would get if the agent did open the group."""
-    with open(job.group_node(ADDRESS), "rb"):
+    with open(device.group_node(ADDRESS), "rb"):
         cycle = Cycle(ADDRESS, chance)
         cycle.order("open")
         cycle.finish()
     return cycle.errors
 
 
-main(*map(int, sys.argv[1:]))
+main(sys.argv[1], *map(int, sys.argv[2:]))

@@ -8,12 +8,26 @@ import time
 from pathlib import Path
 
 from . import job
+from .readers import SETTLE
 from .view import view
 
 DRIVER = Path("/sys/bus/pci/drivers/vfio-pci")
 RUNNING_SECONDS = (1.1, 1.7)
 WATCH_PERIOD = 0.015
 LONGEST_STEP = 30
+
+
+def play(address, count, chance):
+    """Yields the record of each job."""
+    lives = [LIVES[number % len(LIVES)] for number in range(count)]
+    chance.shuffle(lives)
+    for life in lives:
+        # Half of the jobs follow at once, as in a crash loop. After the rest the host may settle.
+        time.sleep(chance.choice((0, chance.uniform(0, 2 * SETTLE))))
+        cycle = Cycle(address, chance)
+        life(cycle)
+        cycle.finish()
+        yield {"life": life.__name__, "steps": cycle.steps, "errors": cycle.errors}
 
 
 class Cycle:

@@ -1,21 +1,18 @@
 """A process that uses the device through VFIO, and does as it is told."""
 
 import errno
-import fcntl
 import mmap
 import os
 import resource
 import signal
 import socket
-import struct
 import threading
 import traceback
 
 from tpuguard.sim.parts import take_name
 
-# From linux/vfio.h.
-SET_IOMMU, GROUP_SET_CONTAINER, GROUP_GET_DEVICE_FD, DEVICE_RESET = 0x3B66, 0x3B68, 0x3B6A, 0x3B6F
-TYPE1_IOMMU = 1
+from .device import Device
+
 LARGE_MIB = 128
 CORE_MIB = 4
 
@@ -43,31 +40,7 @@ def start(address):
         os._exit(0)
 
 
-def group_node(address):
-    return "/dev/vfio/" + os.path.basename(os.readlink(f"/sys/bus/pci/devices/{address}/iommu_group"))
-
-
-class _Job:
-    def __init__(self, address):
-        self._address = address
-        self._group = self._device = self._memory = None
-
-    def open(self):
-        if self._group is None:
-            container = os.open("/dev/vfio/vfio", os.O_RDWR)
-            self._group = os.open(group_node(self._address), os.O_RDWR)
-            fcntl.ioctl(self._group, GROUP_SET_CONTAINER, struct.pack("i", container))
-            fcntl.ioctl(container, SET_IOMMU, TYPE1_IOMMU)
-        self._device = fcntl.ioctl(
-            self._group, GROUP_GET_DEVICE_FD, bytearray(self._address.encode() + b"\0")
-        )
-
-    def close(self):
-        os.close(self._device)
-
-    def reset(self):
-        fcntl.ioctl(self._device, DEVICE_RESET)
-
+class _Job(Device):
     def grow(self):
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
         self._memory = mmap.mmap(-1, LARGE_MIB << 20, flags)

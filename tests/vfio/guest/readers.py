@@ -16,15 +16,15 @@ from tpuguard.wire import GET_HOST_METRICS, channel
 INTERVAL = 0.5
 SETTLE = 0.5
 READERS = ("agent", "poller")
+_FORK = multiprocessing.get_context("fork")
 
 
 def start(pci_id, logs):
-    """Returns the agent's two processes, by the name of their half, once everything runs.
+    """Returns the agent's two processes, by the name of their half, once both run.
 
     The guest has one slow core, so whatever keeps it busy starts last.
     """
-    fork = multiprocessing.get_context("fork")
-    fork.Process(target=_serve, daemon=True).start()
+    _FORK.Process(target=_serve, daemon=True).start()
     pace = ["--interval", f"{INTERVAL}s", "--settle", f"{SETTLE}s", "--allow-fast-polling"]
     flags = {
         "exporter": ["--listen", "127.0.0.1:0", "--no-kubernetes"],
@@ -37,10 +37,13 @@ def start(pci_id, logs):
         while not logs[half].stat().st_size:
             assert halves[half].poll() is None, f"the {half} did not start"
             time.sleep(INTERVAL)
-    fork.Process(target=_poll, daemon=True).start()
+    return halves
+
+
+def start_poller():
+    _FORK.Process(target=_poll, daemon=True).start()
     while not arrivals("poller"):
         time.sleep(INTERVAL)
-    return halves
 
 
 def arrivals(reader):
