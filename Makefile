@@ -8,13 +8,16 @@ COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --python-vers
 PROTOC := .tools/protoc
 # W&B and ML Diagnostics. Only the tests' jobs see them, so they stay out of the venv.
 COLLECTORS := .tools/collectors
+# With the pinned ones, these are the oldest and the newest release of each behaviour in docs/collectors.md.
+RELEASES := $(addprefix wandb-,0.25.1 0.26.0 0.27.2 0.28.0 0.30.0 0.31.0) \
+	$(addprefix google_cloud_mldiagnostics-,0.3.1 1.0.3 1.0.4 1.0.5 1.0.6 1.0.7)
 # Apart too, since its pins conflict with ours.
 CHECKOV := .tools/checkov
 RELEASE_TOOLS := .tools/release
 PROTOS := $(wildcard agent/tpuguard/wire/*.proto)
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test test-collectors test-install test-release test-vfio release e2e bench fuzz lint checkov format libtpu proto docs manifests wheelhouse lock
+.PHONY: demo test test-collectors test-collector-releases test-install test-release test-vfio release e2e bench fuzz lint checkov format libtpu proto docs manifests wheelhouse lock
 
 demo: $(VENV)/.agent
 	$(BIN)/tpuguard demo
@@ -27,6 +30,11 @@ test: $(VENV)/.dev
 # Needs root. In a network namespace of their own, the real collectors can reach no cloud.
 test-collectors: $(COLLECTORS)/.done
 	unshare --net sh -c 'ip link set lo up && exec "$$@"' sh $(BIN)/pytest -n 2 tests/real_collectors $(ARGS)
+
+# The same tests on older releases too. It is slow, so CI leaves it out. RELEASES=wandb-0.29.0 tries another.
+test-collector-releases: export TPUGUARD_TEST_RELEASES = $(RELEASES)
+test-collector-releases: $(RELEASES:%=$(COLLECTORS)-by-release/%/.done)
+	$(MAKE) test-collectors
 
 test-install:
 	tools/test-install.sh
@@ -118,6 +126,12 @@ $(VENV)/.dev: $(VENV)/.agent requirements/dev.txt requirements/no-deps.txt
 $(COLLECTORS)/.done: requirements/collectors.txt | $(VENV)/.dev
 	rm -rf $(COLLECTORS)
 	$(PIP) --target $(COLLECTORS) --no-deps -r requirements/collectors.txt
+	touch $@
+
+# Each comes with the dependencies that it asks for, since no one set of pins suits them all.
+$(COLLECTORS)-by-release/%/.done: | $(VENV)/.dev
+	rm -rf $(@D)
+	$(PIP) --no-warn-conflicts --target $(@D) $(subst -,==,$*)
 	touch $@
 
 $(RELEASE_TOOLS)/.done: requirements/release.txt

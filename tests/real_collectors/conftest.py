@@ -1,26 +1,27 @@
+import importlib.util
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
+from tests.real_collectors.diagnostics_run import DiagnosticsRun
+from tests.real_collectors.releases import PINNED
 from tests.real_collectors.wandb_run import WandbRun
-from tests.support.job_python import PROJECT
 from tests.support.needs import need
 from tpuguard.sim import replies
-
-COLLECTORS = PROJECT / ".tools/collectors"
 
 
 @pytest.fixture(autouse=True)
 def _no_network(either_sdk):
     """It asks for the SDK, so that a test without one skips before it starts an agent."""
     routes = Path("/proc/self/net/route").read_text().splitlines()[1:]
-    need(not routes and COLLECTORS.is_dir(), "needs a network of its own: run `make test-collectors`")
+    need(not routes and PINNED.is_dir(), "needs a network of its own: run `make test-collectors`")
 
 
 @pytest.fixture
-def path(either_sdk):
-    return [*either_sdk, COLLECTORS]
+def path(either_sdk, release):
+    return [*either_sdk, release.folder, PINNED]
 
 
 @pytest.fixture
@@ -40,17 +41,47 @@ def agent(quiet_node, run_agent, root):
 
 
 @pytest.fixture
-def start_wandb(start_job, path, root):
+def start_on_tpu(start_job, path, root):
     """W&B looks for a TPU in /sys, so it gets the simulated host's."""
     mount = 'mount --bind "$0/sys/bus" /sys/bus && cd "$HOME" && exec "$@"'
 
     def start(agent_url, prefix=(), **options):
         prefix = [*prefix, "unshare", "--mount", "sh", "-c", mount, root]
-        return WandbRun(
-            start_job(agent_url, path=path, prefix=prefix, WANDB_ERROR_REPORTING="false", **options)
-        )
+        return start_job(agent_url, path=path, prefix=prefix, WANDB_ERROR_REPORTING="false", **options)
 
     return start
+
+
+@pytest.fixture
+def start_wandb(start_on_tpu):
+    return lambda *arguments, stats=True, **options: WandbRun(start_on_tpu(*arguments, **options), stats)
+
+
+@pytest.fixture
+def prepare_diagnostics(start_job, either_sdk, release, path, tmp_path):
+    """The release and libtpu share one folder, as in a job's site-packages, since the agent looks there."""
+    packages = tmp_path / "site-packages"
+    libtpu = (
+        either_sdk[0] / "libtpu" if either_sdk else Path(importlib.util.find_spec("libtpu").origin).parent
+    )
+    shutil.copytree(libtpu, packages / "libtpu", copy_function=_link_or_copy)
+    for each in release.folder.glob(f"{release.package}*"):
+        (packages / each.name).symlink_to(each)
+    # Later releases take libtpu's version from this record. Without one, they load the SDK to look for it.
+    (packages / "libtpu-0.dist-info").mkdir()
+    (packages / "libtpu-0.dist-info/METADATA").write_text("Name: libtpu\nVersion: 0\n")
+    variables = {"JAX_PLATFORMS": "cpu", "TPU_ACCELERATOR_TYPE": "v6e-4"}
+    return lambda agent_url, **options: DiagnosticsRun(
+        start_job(agent_url, path=[packages, *path], **variables, **options)
+    )
+
+
+def _link_or_copy(source, target):
+    """The agent sees through a symbolic link, and the real libtpu is 500 MB."""
+    try:
+        Path(target).hardlink_to(source)
+    except OSError:
+        shutil.copy(source, target)
 
 
 @pytest.fixture(params=[signal.SIGKILL, signal.SIGSTOP], ids=["dead", "hung"])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.real_collectors.releases import WANDB, pinned_release
 from tests.real_collectors.wandb_run import TENSORCORE
 from tests.support.process import eventually
 
@@ -16,6 +17,7 @@ IN_A_POD = (
 )
 
 
+@pinned_release(WANDB)
 @pytest.mark.parametrize(("flags", "variables"), [ON_A_HOST, IN_A_POD], ids=["host", "pod"])
 def test_the_sdk_and_wandb_get_values(
     quiet_node, run_agent, start_wandb, job_vbar, tmp_path, flags, variables

@@ -1,76 +1,62 @@
-"""A real run of Google's ML Diagnostics SDK, on JAX for the CPU. Its control plane is a local server."""
+"""What each release of ML Diagnostics reads, and what stops it."""
 
-import pytest
+from tests.real_collectors.releases import ML_DIAGNOSTICS, each_release, pinned_release
+from tpuguard.collectors.kinds import METRICS_ARGUMENT_SINCE, SKIP_VARIABLE_SINCE
 
-from tests.support.process import eventually
-
-START = """
-def refuse_other_hosts(event, arguments):
-    if event == "socket.getaddrinfo" and arguments[0] not in ("127.0.0.1", b"127.0.0.1"):
-        raise OSError(f"this test may not look up {arguments[0]}")
-sys.addaudithook(refuse_other_hosts)
-
-import google_cloud_mldiagnostics as diagnostics
-from google_cloud_mldiagnostics.core.metrics import metrics_recorder as recorder
-
-recorded, record = {}, recorder.record
-def note(metric_name, value, **options):
-    recorded.setdefault(metric_name, []).append(value)
-    record(metric_name, value, **options)
-recorder.record = note
-
-diagnostics.machinelearning_run("test", log_system_metrics=True, metrics_record_interval_sec=0.2)
-kinds = diagnostics.metric_types.MetricType
-"""
-
-
-@pytest.fixture
-def start_run(start_job, path, fake_agent):
-    fake_agent.reply = b"HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\n{}"
-
-    def start(agent, **options):
-        options |= {
-            "JAX_PLATFORMS": "cpu",
-            "TPU_ACCELERATOR_TYPE": "v6e-4",
-            "DIAGON_BASE_URL": fake_agent.url,
-        }
-        job = start_job(agent.url, path=path, **options)
-        job.run(START)
-        return job
-
-    return start
-
-
-def samples(job, enough=any):
-    name = "kinds.TPU_TENSORCORE_UTILIZATION.value"
-    return eventually(lambda: enough(found := job.value(f"recorded.get({name}, [])")) and found)
+EACH_RELEASE = each_release(ML_DIAGNOSTICS)
 
 
 def three(found):
     return len(found) >= 3
 
 
-def test_unguarded_it_reads_vbar(agent, job_vbar, start_run):
-    assert samples(start_run(agent, guarded=False))[0] == [79.16, 78.16, 77.16, 76.16]
+@pinned_release(ML_DIAGNOSTICS)
+def test_unguarded_it_reads_vbar(agent, job_vbar, prepare_diagnostics):
+    assert prepare_diagnostics(agent.url, guarded=False).start().samples()[0] == [79.16, 78.16, 77.16, 76.16]
     assert job_vbar.reads >= 1
 
 
-def test_guarded_it_gets_the_agents_values_and_makes_no_read(agent, job_vbar, start_run):
-    job = start_run(agent)
-    assert next(filter(None, samples(job))) == [25] * 4
-    assert job.markers == 1
-    assert "Traceback" not in job.finish()
+@EACH_RELEASE
+def test_guarded_it_gets_the_agents_values_and_makes_no_read(agent, job_vbar, prepare_diagnostics):
+    run = prepare_diagnostics(agent.url).start()
+    assert next(filter(None, run.samples())) == [25] * 4
+    assert run.job.markers == 1
+    assert "Traceback" not in run.job.finish()
     assert job_vbar.reads == 0
 
 
-def test_without_the_agent_the_run_goes_on_and_ends(lost_agent, job_vbar, start_run):
-    job = start_run(lost_agent)
-    assert samples(job, three)[:3] == [[]] * 3
-    errors = job.finish()
+@pinned_release(ML_DIAGNOSTICS)
+def test_without_the_agent_the_run_goes_on_and_ends(lost_agent, job_vbar, prepare_diagnostics):
+    run = prepare_diagnostics(lost_agent.url).start()
+    assert run.samples(three)[:3] == [[]] * 3
+    errors = run.job.finish()
     assert ("Traceback" in errors, "Failed to get TPU" in errors, job_vbar.reads) == (False, False, 0)
 
 
-def test_the_policys_variable_turns_its_tpu_metrics_off_in_a_guarded_job_too(agent, job_vbar, start_run):
-    job = start_run(agent, MLRUN_SKIP_LIBTPU="true")
-    assert samples(job, three)[:3] == [None] * 3
-    assert (job.markers, job_vbar.reads) == (0, 0)
+@EACH_RELEASE
+def test_where_the_policys_variable_stops_its_reads_it_also_chooses_the_master(
+    release, job_vbar, prepare_diagnostics
+):
+    """JAX calls this host 0, so an index of 3 can only have come from the variable of an indexed Job."""
+    run = prepare_diagnostics(None, guarded=False, MLRUN_SKIP_LIBTPU="true", JOB_COMPLETION_INDEX="3").start()
+    obeyed = release.number >= SKIP_VARIABLE_SINCE
+    assert (run.samples(three)[:3] == [None] * 3, job_vbar.reads == 0) == (obeyed, obeyed)
+    assert run.job.value("host_utils.is_master_host()") != obeyed
+
+
+@EACH_RELEASE
+def test_which_releases_read_by_default_and_which_have_the_argument(release, job_vbar, prepare_diagnostics):
+    run = prepare_diagnostics(None, guarded=False).start(system_metrics=None)
+    run.wait_for_rounds()
+    assert (job_vbar.reads > 0) == (release.number < (1, 0, 6))
+    assert run.has_switch == (release.number >= METRICS_ARGUMENT_SINCE)
+
+
+@each_release(ML_DIAGNOSTICS, since=METRICS_ARGUMENT_SINCE)
+def test_the_argument_stops_its_reads_and_later_its_loading_of_the_sdk(
+    release, job_vbar, prepare_diagnostics
+):
+    run = prepare_diagnostics(None, guarded=False).start(system_metrics=False)
+    run.wait_for_rounds()
+    assert job_vbar.reads == 0
+    assert run.job.value("'libtpu.sdk' in sys.modules") == (release.number < (1, 0, 7))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tests.support.process import eventually
 
+HELPERS = ("wandb-xpu", "wandb-symon")
 TENSORCORE = "tpu.0.tensorcoreUtilization"
 START = """
 import os, libtpu, wandb
@@ -13,6 +14,7 @@ own, changed = dict(os.environ), set()
 sys.addaudithook(lambda event, what: event in ("os.putenv", "os.unsetenv") and changed.add(what[0].decode()))
 settings = wandb.Settings(
     mode="offline",
+    x_disable_stats=not stats,
     x_stats_sampling_interval=1,
     x_stats_buffer_size=100,
     x_stats_coreweave_metadata_base_url="http://127.0.0.1:1",
@@ -22,9 +24,9 @@ run = wandb.init(settings=settings)
 
 
 class WandbRun:
-    def __init__(self, job):
+    def __init__(self, job, stats):
         self.job = job
-        job.run(START)
+        job.run(f"stats = {stats}{START}")
 
     @property
     def metrics(self):
@@ -37,7 +39,7 @@ class WandbRun:
 
     @property
     def environments(self):
-        """By program, for the job's descendants down to `wandb-symon`."""
+        """By program, for the job's descendants down to W&B's helper, which is "helper" in every release."""
         return dict(_environments_below(self.job.process.pid))
 
     def finish(self):
@@ -51,7 +53,7 @@ def _environments_below(pid):
             for child in (thread / "children").read_text().split():
                 name = Path(f"/proc/{child}/comm").read_text().strip()
                 entries = Path(f"/proc/{child}/environ").read_text().split("\0")[:-1]
-                yield name, dict(entry.split("=", 1) for entry in entries)
+                yield "helper" if name in HELPERS else name, dict(entry.split("=", 1) for entry in entries)
                 # The stand-in's library starts a process for each read. The real one starts none.
-                if name != "wandb-symon":
+                if name not in HELPERS:
                     yield from _environments_below(child)
