@@ -32,7 +32,7 @@ def of_lives(timeline):
         f"  inside a reset whose first sign came after the look: {sum(read.in_flight for read in agent)}",
     ]
     lines += [
-        f"    {read.reset.kind}: look to first sign {_ms(read.reset.announced - read.looked)} ms, "
+        f"    {read.reset.kind}: look to first sign {_ms(read.reset.warned - read.looked)} ms, "
         f"to reset {_ms(read.reset.start - read.looked)} ms, to arrival {_ms(read.delay)} ms"
         for read in agent
         if read.in_flight

@@ -6,7 +6,7 @@ import pytest
 pytestmark = pytest.mark.timeout(120, func_only=True)
 
 
-def test_no_read_starts_in_a_reset_that_the_host_had_announced(timeline):
+def test_no_read_starts_in_a_reset_of_which_the_host_had_warned(timeline):
     """The report lists the other reads in a reset, which no look can prevent."""
     assert [read for read in timeline.agent if read.avoidable] == []
 

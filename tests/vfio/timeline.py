@@ -27,7 +27,7 @@ class Reset:
     start: float
     end: float
     # When the holder last began to leave. For an open, that is the holder before.
-    announced: float
+    warned: float
     # From this step's first sign to the reset. None if there is no sign.
     warning: float | None
     # What the host showed while it lasted.
@@ -54,7 +54,7 @@ class Read:
         """It met a reset of which nothing showed yet when its look began."""
         if self.reset is None or self.requested or self.looked is None:
             return False
-        return self.looked < self.reset.announced
+        return self.looked < self.reset.warned
 
     @property
     def avoidable(self):
@@ -138,16 +138,16 @@ class Timeline:
 
     def _resets(self):
         spans = list(zip(self.named("reset"), self.named("reset_end"), strict=True))
-        announced = -math.inf
+        warned = -math.inf
         for step in self.steps:
             sign = self.first(step, *SIGNS)
-            announced = sign or announced
+            warned = sign or warned
             sign = sign or self.first(step, "enabling")
             for start, end in ((a.time, b.time) for a, b in spans if step["start"] <= a.time <= step["end"]):
                 views = frozenset(
                     shown for began, ended, shown in step["views"] if start < began and ended < end
                 )
-                yield Reset(step["kind"], start, end, announced, sign and start - sign, views)
+                yield Reset(step["kind"], start, end, warned, sign and start - sign, views)
 
     def _reset_at(self, time):
         return next((reset for reset in self.resets if reset.start <= time <= reset.end), None)
