@@ -39,7 +39,7 @@ RUN /opt/build/bin/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir 
     && /opt/build/bin/pip --python /opt/tpuguard/bin/python install --quiet --no-deps dist/*.whl \
     && ! /opt/build/bin/pip --python /opt/tpuguard/bin/python check 2>&1 \
         | grep -v -e '^kubernetes .* requires aiohttp' -e '^No broken' \
-    && /opt/tpuguard/bin/python -c 'import tpuguard.exporter.kube.api'
+    && /opt/tpuguard/bin/python -c 'import tpuguard.kube.api'
 # A read-only root cannot cache bytecode. Layers round file times, so it must not depend on them.
 RUN python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash /opt/tpuguard/lib
 

@@ -9,11 +9,11 @@ from unittest import mock
 
 from benchmarks.readers import CONNECT_SECONDS, Halves, Score, new_life, run_agent
 from benchmarks.schedule import EACH_ONCE, Cause
+from tpuguard.model.state import Hold
 from tpuguard.sensor import gate
 from tpuguard.sensor.host import holders
 from tpuguard.sensor.host.procfs import Process
 from tpuguard.sensor.loop import Loop
-from tpuguard.state import Hold
 
 Patch = Callable[[], contextlib.AbstractContextManager[Any]]
 

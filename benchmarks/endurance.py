@@ -14,12 +14,12 @@ from benchmarks import ordeal
 from benchmarks.memory import resident_mib
 from benchmarks.processes import get
 from benchmarks.tables import show
-from tpuguard.agent import Agent
-from tpuguard.exporter.cluster import Cluster, Container, Node, Pod
 from tpuguard.exporter.http import HttpServer, listen
-from tpuguard.samples import ReadError
+from tpuguard.kube.cluster import Cluster, Container, Node, Pod
+from tpuguard.model.samples import ReadError
+from tpuguard.model.settings import Endpoint, Settings
+from tpuguard.run import Agent
 from tpuguard.sensor.gate import LONGEST_GAP
-from tpuguard.settings import Endpoint, Settings
 from tpuguard.sim.host import Script, SimHost
 from tpuguard.sim.node import SimNode
 from tpuguard.sim.tree import SimProcess

@@ -12,7 +12,7 @@ from functools import partial
 
 from benchmarks.readers import READ_SECONDS, TRAVEL_SECONDS, Score, new_life, run_agent, run_poller
 from benchmarks.schedule import SMALL_CRASH_GIB, Cause, Life
-from tpuguard.settings import Settings
+from tpuguard.model.settings import Settings
 from tpuguard.sim.host import ANNOUNCE_SECONDS, TEARDOWN_SECONDS_PER_GIB, Script
 
 HOSTS = 256

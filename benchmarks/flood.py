@@ -22,9 +22,9 @@ from benchmarks import agents, flood_clients, real_host
 from benchmarks.flood_clients import Load
 from benchmarks.processes import get, isolated, refuse_unless_isolated, result_of, until
 from benchmarks.tables import percentile, show
+from tpuguard.model.signatures import VBAR_AGENT_NAME
 from tpuguard.sensor.host.procfs import Procfs
 from tpuguard.sim.journal import Journal
-from tpuguard.wire.signatures import VBAR_AGENT_NAME
 
 ROUNDS = 5
 SECONDS = 6

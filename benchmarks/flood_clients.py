@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from benchmarks import real_host
 from benchmarks.processes import get
 from tpuguard.exporter.jobs.client import MAX_POINTS
-from tpuguard.samples import ReadError
+from tpuguard.model.samples import ReadError
 from tpuguard.sim import replies
 from tpuguard.sim.server import SimServer, runtime_methods
 from tpuguard.wire import GET_HOST_METRICS, GET_RUNTIME_METRIC, channel

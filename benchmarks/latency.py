@@ -16,10 +16,10 @@ from pathlib import Path
 from benchmarks import real_host
 from benchmarks.processes import TPUGUARD, get, isolated, refuse_unless_isolated, result_of, start, until
 from benchmarks.tables import percentile, show
-from tpuguard.agent import Agent
+from tpuguard.model.settings import Settings
+from tpuguard.run import Agent
 from tpuguard.sensor.host.openers import find_openers
 from tpuguard.sensor.host.procfs import Procfs
-from tpuguard.settings import Settings
 from tpuguard.wire import GET_HOST_METRICS, channel
 
 FAST = ("--interval=1s", "--settle=1s", "--allow-fast-polling")

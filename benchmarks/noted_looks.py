@@ -5,12 +5,12 @@ import threading
 import time
 
 from tpuguard import commands
-from tpuguard.background import boot_time
-from tpuguard.look import Look
-from tpuguard.samples import Reading
+from tpuguard.model.look import Look
+from tpuguard.model.samples import Reading
+from tpuguard.model.state import Directions, Missing
+from tpuguard.process.background import boot_time
 from tpuguard.sensor.backends.vbar import VbarBackend
 from tpuguard.sensor.host.looks import Host
-from tpuguard.state import Directions, Missing
 
 
 def note_looks(path: str) -> None:

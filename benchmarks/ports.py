@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from unittest import mock
 
-from tpuguard.exporter.cluster import Pod
 from tpuguard.exporter.jobs import client
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.samples import Quantity
+from tpuguard.kube.cluster import Pod
+from tpuguard.model.samples import Quantity
 from tpuguard.sim import replies
 from tpuguard.sim.host import Job, Script
 from tpuguard.sim.server import Method, runtime_methods

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.processes import TPUGUARD, isolated, refuse_unless_isolated, result_of, start, until
 from benchmarks.tables import show
-from tpuguard.samples import ReadError
+from tpuguard.model.samples import ReadError
 from tpuguard.sim import parts, replies
 from tpuguard.sim.host import SimHost
 from tpuguard.sim.journal import Journal, Read

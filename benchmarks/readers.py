@@ -11,13 +11,13 @@ from pathlib import Path
 
 from benchmarks.schedule import Cause, Life, Reset
 from tpuguard.exporter.wiring import Exporter
-from tpuguard.samples import Outcome, ReadError, Reading
+from tpuguard.model.samples import Outcome, ReadError, Reading
+from tpuguard.model.settings import Settings
+from tpuguard.model.state import Missing, Policy, Reach, Report
 from tpuguard.sensor.backends.vbar import VbarBackend, parse_reply
 from tpuguard.sensor.wiring import Sensor
-from tpuguard.settings import Settings
 from tpuguard.sim import replies
 from tpuguard.sim.host import Script
-from tpuguard.state import Missing, Policy, Reach, Report
 
 CONNECT_SECONDS = 0.005
 # From the last look to the read's arrival.

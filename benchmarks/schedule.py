@@ -9,7 +9,7 @@ from enum import Enum
 from pathlib import Path
 
 from benchmarks.ports import Ports
-from tpuguard.exporter.cluster import Cluster, Container, Node, Pod
+from tpuguard.kube.cluster import Cluster, Container, Node, Pod
 from tpuguard.sensor.host.procfs import PF_EXITING
 from tpuguard.sim.host import ANNOUNCE_SECONDS, Job, Script, SimHost
 from tpuguard.sim.journal import Journal

@@ -10,8 +10,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from tpuguard.agent import Agent
-from tpuguard.settings import Settings
+from tpuguard.model.settings import Settings
+from tpuguard.run import Agent
 from tpuguard.sim import replies
 from tpuguard.sim.host import SimHost
 from tpuguard.sim.vbar import SimVbar

@@ -8,11 +8,11 @@ from functools import partial
 from multiprocessing.connection import Connection as Pipe
 from pathlib import Path
 
-from tpuguard.background import Threads
-from tpuguard.exporter.cluster import Cluster
-from tpuguard.exporter.kube import watch
 from tpuguard.exporter.kube.connection import Connection
-from tpuguard.settings import Settings
+from tpuguard.kube import watch
+from tpuguard.kube.cluster import Cluster
+from tpuguard.model.settings import Settings
+from tpuguard.process.background import Threads
 
 
 def _then_wait(run: Callable[[], float], seconds: float) -> float:

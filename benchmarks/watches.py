@@ -20,8 +20,8 @@ from benchmarks.cluster_programs import ROOT, program, wait_until
 from benchmarks.control_plane import ControlPlane, Request
 from benchmarks.tables import show
 from benchmarks.watch_agents import agents
-from tpuguard.exporter.cluster import Cluster
-from tpuguard.exporter.kube.watch import HEALTHY_AFTER, SILENCE
+from tpuguard.kube.cluster import Cluster
+from tpuguard.kube.watch import HEALTHY_AFTER, SILENCE
 
 NODES = [f"node-{number}" for number in range(200)]
 # No real watch ends within the run, so these few have short ones, to show what a renewal costs.

@@ -14,8 +14,8 @@ from tests.support.chart import CHART, ROOT, parse, refusal, render
 from tests.support.needs import need_program, need_root
 from tests.support.process import eventually, tpuguard
 from tpuguard import __version__
-from tpuguard.settings import Settings
-from tpuguard.wording import HELM_VARIABLE
+from tpuguard.model.settings import Settings
+from tpuguard.model.wording import HELM_VARIABLE
 
 TLS = ("tls.enabled=true", "tls.secretName=serving")
 EVERYTHING = (

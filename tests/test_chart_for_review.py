@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.support.chart import CHART, ROOT, refusal, render
-from tpuguard.settings import Settings
+from tpuguard.model.settings import Settings
 
 POLICY = "networkPolicy.enabled=true"
 EGRESS = (POLICY, "networkPolicy.egress.enabled=true")

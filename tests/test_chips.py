@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.api_server import pod
 from tests.test_cluster_signals import tell
-from tpuguard.look import Look, Memory
+from tpuguard.model.look import Look, Memory
 from tpuguard.sensor.host.cgroup import find_memory_cgroup
 from tpuguard.sensor.host.chips import Chips
 from tpuguard.sim import replies

@@ -10,7 +10,7 @@ from tests.support.rig import BUSY
 from tpuguard.commands.near_misses import refuse_near_misses
 from tpuguard.commands.options import OPTIONS, STATE_DIR
 from tpuguard.commands.types import ADDRESS, DURATION, ENDPOINT, PCI_IDS
-from tpuguard.errors import SetupError
+from tpuguard.process.errors import SetupError
 
 PROJECT = Path(__file__).parents[1]
 
@@ -138,7 +138,7 @@ def test_the_reference_matches_the_code(tmp_path):
 def test_a_signal_that_lands_on_another_thread_still_stops_the_command():
     code = """
 import signal, threading
-from tpuguard.commands.signals import stop_on_signals
+from tpuguard.process.signals import stop_on_signals
 stop = stop_on_signals()
 threading.Timer(0.3, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGTERM)).start()
 stop.wait()

@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.api_server import node, pod
 from tests.support.rig import BUSY
-from tpuguard.exporter.cluster import Cluster
-from tpuguard.exporter.kube.objects import parse_node, parse_pod
+from tpuguard.kube.cluster import Cluster
+from tpuguard.kube.objects import parse_node, parse_pod
 from tpuguard.sim.server import SimServer
 
 GKE = "cloud.google.com/"

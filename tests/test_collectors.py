@@ -13,8 +13,8 @@ from tests.support.api_server import pod
 from tests.support.needs import need_sdk
 from tests.support.process import eventually
 from tests.test_cluster_signals import start, tell
-from tpuguard.collectors.kinds import MARKER_LINK
-from tpuguard.collectors.scan import CollectorScan
+from tpuguard.model.collectors import MARKER_LINK
+from tpuguard.sensor.collectors.scan import CollectorScan
 from tpuguard.sensor.host import process_memory
 from tpuguard.sensor.host.procfs import PF_FORKNOEXEC, Procfs
 

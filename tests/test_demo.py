@@ -6,11 +6,11 @@ import re
 import pytest
 
 from tests.support.process import eventually, tpuguard
-from tpuguard.errors import SetupError
-from tpuguard.settings import Endpoint
+from tpuguard.model.settings import Endpoint
+from tpuguard.model.state import Hold
+from tpuguard.process.errors import SetupError
 from tpuguard.sim.race import AGENT, Race
 from tpuguard.sim.usual import PLUGIN_NAME, USUAL
-from tpuguard.state import Hold
 
 PROGRAMS = {collector.program for collector in USUAL}
 

@@ -9,7 +9,7 @@ from tests.support.jobs import DUTY_CYCLE, by_chip, in_pod
 from tests.support.needs import capture
 from tests.support.rig import BUSY
 from tests.test_cluster_signals import tell
-from tpuguard.samples import ReadError
+from tpuguard.model.samples import ReadError
 from tpuguard.sensor.backends.device_plugin import DevicePluginBackend, parse_page
 from tpuguard.sim import replies
 

@@ -32,7 +32,7 @@ from tests.support.process import TPUGUARD, tpuguard
 from tests.test_cli import assert_refused
 from tests.test_collectors import script
 from tpuguard.diagnose.entry import absolute_time, iso
-from tpuguard.log import as_json
+from tpuguard.process.log import as_json
 
 INCIDENT = [record(text) for text in (QUIET, KILL, CHECKSUM, SEGFAULT, CHECKSUM, QUIET)]
 UNIT = "systemd[1]: vbarcontrolagent.service:"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.process import TPUGUARD, tpuguard
 from tests.test_cli import assert_refused
-from tpuguard import recording
+from tpuguard.model import recording
 from tpuguard.sim.node import play
 from tpuguard.sim.replay import Replay
 

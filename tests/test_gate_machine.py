@@ -9,12 +9,12 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from tpuguard.exporter.sensor_link import SensorView
 from tpuguard.exporter.snapshot import Sources, assemble
-from tpuguard.look import Device, Generation, Holder, Lock, Look, Memory, Sign, VbarAgent
-from tpuguard.samples import Outcome, ReadError
+from tpuguard.model.look import Device, Generation, Holder, Lock, Look, Memory, Sign, VbarAgent
+from tpuguard.model.samples import Outcome, ReadError
+from tpuguard.model.state import Directions, Policy, Readings, Report
 from tpuguard.sensor import gate, readings
 from tpuguard.sensor.backends.vbar import VbarBackend, parse_reply
 from tpuguard.sim import replies
-from tpuguard.state import Directions, Policy, Readings, Report
 
 HELD = Device("", Generation("v6e"), driver="vfio-pci", enable=1, holder=Holder(10, 1, "job", (3,)))
 DEVICES = {

@@ -21,7 +21,7 @@ from tests.support.needs import need_root, need_sdk
 from tests.support.process import eventually, tpuguard
 from tests.support.rig import BUSY
 from tests.test_cli import assert_refused
-from tpuguard.samples import Quantity
+from tpuguard.model.samples import Quantity
 from tpuguard.sensor.backends.vbar import parse_reply
 from tpuguard.sim import replies
 from tpuguard.sim.node import play

@@ -15,8 +15,8 @@ from tests.support.process import AgentProcess, eventually, tpuguard
 from tests.support.rig import BUSY
 from tests.test_cli import assert_refused
 from tests.test_promises import least_gap
-from tpuguard import recording
-from tpuguard.samples import ReadError
+from tpuguard.model import recording
+from tpuguard.model.samples import ReadError
 from tpuguard.wire import GET_HOST_METRICS, channel
 
 

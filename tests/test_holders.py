@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tpuguard.agent import Agent
+from tpuguard.run import Agent
 from tpuguard.sensor.host.openers import VFIO_DEVICE, target_of
 
 

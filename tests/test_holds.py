@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.rig import BUSY
-from tpuguard.samples import Reading
+from tpuguard.model.samples import Reading
 
 MIB = 2**20
 

@@ -13,11 +13,11 @@ from tests.support.jobs import in_pod
 from tests.support.process import eventually
 from tests.test_cluster_signals import GKE, lose_the_api, start, tell, vbar_pod
 from tpuguard.exporter.alerts.book import Book
-from tpuguard.exporter.cluster import HOST_CONDITION, Node
 from tpuguard.exporter.kube.events import HOST_FAULTS, write_host_condition
+from tpuguard.kube.cluster import HOST_CONDITION, Node
+from tpuguard.model.state import Reach
 from tpuguard.sensor.reach import ReachCheck
 from tpuguard.sim import replies
-from tpuguard.state import Reach
 
 PAUSE = {"tpuguard/pause": "true"}
 UNKNOWN_POD = "0::/kubepods/pod0a1b2c3d-0000-4000-8000-00000000abcd/c"

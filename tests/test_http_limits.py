@@ -17,7 +17,7 @@ from tests.support.process import TPUGUARD, eventually
 from tpuguard.exporter import http
 from tpuguard.exporter.http import HttpServer, Response, listen
 from tpuguard.exporter.tls import Certificate
-from tpuguard.settings import Endpoint
+from tpuguard.model.settings import Endpoint
 
 pytestmark = pytest.mark.slow
 

@@ -13,7 +13,7 @@ from tests.support.jobs import in_pod
 from tests.support.process import eventually
 from tests.test_cluster_signals import tell
 from tests.test_runtime import facts
-from tpuguard.look import Halt
+from tpuguard.model.look import Halt
 from tpuguard.sensor.host.halts import HaltWatch
 from tpuguard.sensor.host.procfs import PF_EXITING, Procfs
 

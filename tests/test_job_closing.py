@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.process import eventually
 from tests.support.real_chip import real_chip
-from tpuguard.look import Sign
+from tpuguard.model.look import Sign
 from tpuguard.sensor import gate
 from tpuguard.sensor.host import announcements
 from tpuguard.sensor.host.procfs import Procfs

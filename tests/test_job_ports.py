@@ -12,8 +12,8 @@ from tests.support.api_server import node as node_object
 from tests.support.process import tpuguard
 from tests.test_cli import assert_refused
 from tests.test_cluster_signals import tell
-from tpuguard.samples import ReadError
-from tpuguard.settings import Endpoint
+from tpuguard.model.samples import ReadError
+from tpuguard.model.settings import Endpoint
 from tpuguard.sim import replies
 from tpuguard.wire import GET_HOST_METRICS, channel
 

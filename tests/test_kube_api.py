@@ -6,9 +6,9 @@ import pytest
 
 from tests.support.api_server import NODE, pod
 from tests.support.process import eventually, tpuguard
-from tpuguard.exporter.kube import watch
 from tpuguard.exporter.kube.connection import Connection
-from tpuguard.settings import Settings
+from tpuguard.kube import watch
+from tpuguard.model.settings import Settings
 
 
 class Clock:

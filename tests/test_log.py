@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.api_server import pod
 from tests.test_cluster_signals import start, tell
-from tpuguard.log import BACKLOG, Log, Notice, Severity, as_json, as_text
+from tpuguard.process.log import BACKLOG, Log, Notice, Severity, as_json, as_text
 
 NOON = datetime(2026, 1, 2, 12, tzinfo=UTC)
 NOTICE = Notice("ChecksumError", Severity.ERROR, 'bad\n\x1b[2J"', "firing", "Wait.", 0, "node-1", "ml/train")

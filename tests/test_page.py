@@ -10,7 +10,7 @@ from tests.test_cluster_signals import start, tell, vbar_pod
 from tests.test_runtime import DUTY, counter, facts
 from tpuguard import __version__
 from tpuguard.exporter.jobs.table import COUNTERS, RUNTIME_METRICS, Fact
-from tpuguard.samples import Quantity
+from tpuguard.model.samples import Quantity
 from tpuguard.sim import replies
 from tpuguard.sim.server import SimServer, runtime_methods
 

@@ -3,8 +3,8 @@ import tracemalloc
 
 import pytest
 
+from tpuguard.model.signatures import CHECKSUM_ERROR
 from tpuguard.sensor.host.plugin_log import PluginLog
-from tpuguard.wire.signatures import CHECKSUM_ERROR
 
 FOLDER = "var/log/pods/kube-system_tpu-device-plugin-x_uid/tpu-device-plugin"
 

@@ -8,7 +8,7 @@ from tests.support.process import tpuguard
 from tests.test_cli import assert_refused
 from tpuguard.commands.profile import GCLOUD_DURATION, gcloud
 from tpuguard.commands.profile.trigger import Trigger
-from tpuguard.errors import UnreachableError
+from tpuguard.process.errors import UnreachableError
 from tpuguard.sim import replies
 
 pytestmark = pytest.mark.slow

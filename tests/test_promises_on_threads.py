@@ -10,9 +10,9 @@ import pytest
 
 from tests.support.process import eventually
 from tests.test_promises import least_gap
-from tpuguard.agent import Agent
+from tpuguard.model.settings import Endpoint, Settings
+from tpuguard.run import Agent
 from tpuguard.sensor import gate, loop
-from tpuguard.settings import Endpoint, Settings
 
 INTERVAL = 0.2
 

@@ -17,18 +17,18 @@ from hypothesis import strategies as st
 from tests.test_runtime import DCN, DUTY, gauge, question, transfers
 from tpuguard.exporter.jobs.runtime import read_runtime
 from tpuguard.exporter.jobs.table import HISTOGRAMS, RUNTIME_METRICS
-from tpuguard.look import Layout
-from tpuguard.samples import Quantity, ReadError, Value
+from tpuguard.model.look import Layout
+from tpuguard.model.samples import Quantity, ReadError, Value
+from tpuguard.model.settings import Settings
+from tpuguard.model.signatures import CHECKSUM_ERROR
+from tpuguard.model.validation import to_samples, validate
 from tpuguard.sensor.backends import libtpu_process
 from tpuguard.sensor.backends.device_plugin import DevicePluginBackend, parse_page
 from tpuguard.sensor.backends.vbar import parse_reply
-from tpuguard.settings import Settings
 from tpuguard.sim import replies
 from tpuguard.sim.server import SimServer, runtime_methods
 from tpuguard.sim.vbar import RefusedError
-from tpuguard.validation import to_samples, validate
 from tpuguard.wire import GET_HOST_METRICS, GET_RUNTIME_METRIC, channel
-from tpuguard.wire.signatures import CHECKSUM_ERROR
 
 FOUR = Layout(4, 4)
 # A process of its own, because protobuf's and gRPC's memory shows only in the kernel's count.
@@ -36,8 +36,8 @@ MEASURE = """
 import contextlib, re, sys
 from tpuguard.exporter.jobs.points import Scope
 from tpuguard.exporter.jobs.runtime import Question, read_runtime
-from tpuguard.look import Layout
-from tpuguard.samples import ReadError
+from tpuguard.model.look import Layout
+from tpuguard.model.samples import ReadError
 from tpuguard.sensor.backends.device_plugin import parse_page
 from tpuguard.sensor.backends.vbar import parse_reply
 def ask(addresses): return Question(tuple(addresses), (Scope(Layout(1, 1), (0,)),))

@@ -9,7 +9,7 @@ from tests.support.api_server import NODE, pod
 from tests.test_kube_api import Clock, follow
 from tpuguard.commands.cluster.access import Access, ClusterError
 from tpuguard.exporter.kube.connection import Connection
-from tpuguard.settings import Settings
+from tpuguard.model.settings import Settings
 
 
 def connect(api, clock=None):

@@ -8,7 +8,7 @@ from tests.support.rig import BUSY
 from tpuguard.exporter.jobs.points import Scope
 from tpuguard.exporter.jobs.runtime import Question, read_runtime
 from tpuguard.exporter.jobs.table import COUNTERS, HISTOGRAMS, RUNTIME_METRICS
-from tpuguard.look import Layout
+from tpuguard.model.look import Layout
 from tpuguard.sim import replies
 from tpuguard.sim.server import SimServer, runtime_methods
 from tpuguard.wire import GET_RUNTIME_METRIC

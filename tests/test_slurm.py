@@ -9,7 +9,7 @@ from tests.support.page import Page
 from tests.support.process import eventually, tpuguard
 from tests.support.slurm import HOME, PROLOG, SENSOR_UNIT, UNIT, IsolatedNode
 from tests.test_cluster_signals import start, tell
-from tpuguard.exporter.cluster import Cluster, Node
+from tpuguard.kube.cluster import Cluster, Node
 from tpuguard.sensor.host import process_memory
 
 pytestmark = pytest.mark.slow

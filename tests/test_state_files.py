@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.needs import need_root
-from tpuguard.errors import SetupError
-from tpuguard.exporter.cluster import Cluster
 from tpuguard.exporter.wiring import Exporter
-from tpuguard.look import Lock
+from tpuguard.kube.cluster import Cluster
+from tpuguard.model.look import Lock
+from tpuguard.model.state import Directions, Missing, PodState, TpuContainer
+from tpuguard.process.errors import SetupError
 from tpuguard.sensor import gate
 from tpuguard.sensor.wiring import Sensor
-from tpuguard.state import Directions, Missing, PodState, TpuContainer
-from tpuguard.state_files import DIRECTIONS, REPORT, Reader, Writer
+from tpuguard.wire.state_files import DIRECTIONS, REPORT, Reader, Writer
 
 
 @pytest.fixture

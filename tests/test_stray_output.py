@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from tpuguard.stray_output import StrayOutput
+from tpuguard.process.stray_output import StrayOutput
 
 START = """
 import asyncio, logging, sys, threading, traceback, warnings
-from tpuguard.log import Log
+from tpuguard.process.log import Log
 log = Log(1, "json")
 log.catch_stray_output()
 def fail(*_): raise ValueError("the cause" + "\\n" * 3 + "x" * 100_000)

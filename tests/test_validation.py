@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.rig import BUSY
-from tpuguard.look import Layout
-from tpuguard.samples import ReadError
+from tpuguard.model.look import Layout
+from tpuguard.model.samples import ReadError
+from tpuguard.model.validation import validate
 from tpuguard.sensor.backends.vbar import parse_reply
 from tpuguard.sim import replies
-from tpuguard.validation import validate
 from tpuguard.wire.channel import failure
 from tpuguard.wire.vbar_pb2 import HostMetrics
 

@@ -9,8 +9,8 @@ import pytest
 from tests.support.needs import capture, need_program
 from tests.support.process import eventually
 from tests.support.rig import BUSY
+from tpuguard.model.settings import Settings
 from tpuguard.sensor.backends.address import vbar_address
-from tpuguard.settings import Settings
 from tpuguard.sim.node import SOCKET
 from tpuguard.sim.server import SimServer
 from tpuguard.wire import GET_HOST_METRICS

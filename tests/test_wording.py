@@ -6,7 +6,7 @@ import yaml
 
 from tests.support.chart import CHART, ROOT, render
 from tests.support.process import eventually
-from tpuguard.wording import HELM_VALUES, HELM_VARIABLE
+from tpuguard.model.wording import HELM_VALUES, HELM_VARIABLE
 
 
 def test_under_the_chart_a_message_names_the_helm_value(node, run_agent):

@@ -14,8 +14,8 @@ from pathlib import Path
 from rich.console import CONSOLE_SVG_FORMAT, Console  # type: ignore[attr-defined]
 from rich.text import Text
 
-from tpuguard.agent import Agent
-from tpuguard.settings import Endpoint, Settings
+from tpuguard.model.settings import Endpoint, Settings
+from tpuguard.run import Agent
 from tpuguard.sim.host import SimHost
 from tpuguard.sim.node import SimNode, play
 

@@ -12,7 +12,7 @@ from benchmarks.endurance import Endurance
 from benchmarks.exposure import End, Reader, Window, width, window
 from benchmarks.readers import READ_SECONDS, TRAVEL_SECONDS
 from benchmarks.schedule import Cause
-from tpuguard.samples import Outcome
+from tpuguard.model.samples import Outcome
 from tpuguard.sim.host import ANNOUNCE_SECONDS, RESET_SECONDS
 from tpuguard.sim.usual import USUAL, Place
 

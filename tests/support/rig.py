@@ -1,10 +1,10 @@
 import json
 
 from tests.support.page import Page
-from tpuguard.agent import Agent
-from tpuguard.exporter.cluster import Cluster
 from tpuguard.exporter.history.keeper import History
-from tpuguard.settings import Settings
+from tpuguard.kube.cluster import Cluster
+from tpuguard.model.settings import Settings
+from tpuguard.run import Agent
 from tpuguard.sim import replies
 from tpuguard.sim.host import SimHost
 from tpuguard.sim.vbar import SimVbar

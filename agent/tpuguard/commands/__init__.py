@@ -7,8 +7,8 @@ import sys
 import click
 
 from tpuguard import __version__
-from tpuguard.errors import SetupError, UnreachableError
-from tpuguard.text import printable
+from tpuguard.process.errors import SetupError, UnreachableError
+from tpuguard.process.text import printable
 
 COMMANDS = (
     "run",

@@ -6,7 +6,7 @@ import click
 
 from tpuguard.commands.client import Client
 from tpuguard.commands.types import URL
-from tpuguard.settings import Settings
+from tpuguard.model.settings import Settings
 
 AGENT_OPTIONS = (
     click.Option(["--agent-url"], type=URL, help="The agent.  [default: http://127.0.0.1:10431]"),

@@ -6,7 +6,7 @@ import ssl
 import urllib.request
 from typing import Any
 
-from tpuguard.errors import UnreachableError
+from tpuguard.process.errors import UnreachableError
 
 Status = dict[str, Any]
 

@@ -9,9 +9,9 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.table import Table
 
-from tpuguard.commands.signals import stop_on_signals
 from tpuguard.commands.types import DURATION, ENDPOINT
-from tpuguard.settings import Endpoint, Settings
+from tpuguard.model.settings import Endpoint, Settings
+from tpuguard.process.signals import stop_on_signals
 from tpuguard.sim.collector_process import has_job_package
 from tpuguard.sim.host import ANNOUNCE_SECONDS
 from tpuguard.sim.race import AGENT, CRASH_EVERY, RESET_SECONDS, SPEED, Race, Score

@@ -18,8 +18,8 @@ from tpuguard.diagnose.files import read_paths
 from tpuguard.diagnose.queries import Context, for_someone_else
 from tpuguard.diagnose.report import report
 from tpuguard.diagnose.verdict import diagnose
-from tpuguard.errors import SetupError
-from tpuguard.text import printable
+from tpuguard.process.errors import SetupError
+from tpuguard.process.text import printable
 
 AROUND = timedelta(minutes=30)
 # The exit code of a failure of our own, which no verdict has.

@@ -4,8 +4,8 @@ from typing import Any
 import click
 
 from tpuguard.commands.options import EXPORTER_FLAGS, FLAGS_OF_BOTH, STATE_DIR, Half, pick, to_settings
-from tpuguard.commands.serving import serve
 from tpuguard.exporter.process import ExporterProcess
+from tpuguard.process.serving import serve
 
 
 @click.command("exporter", cls=Half, params=[STATE_DIR, *pick(*EXPORTER_FLAGS, *FLAGS_OF_BOTH)])

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Set
 
-from tpuguard.errors import SetupError
+from tpuguard.process.errors import SetupError
 
 _PREFIX = "TPUGUARD"
 # These belong to tpuguard-job, which may be installed beside us.

@@ -9,10 +9,10 @@ import click
 
 from tpuguard.commands.near_misses import refuse_near_misses
 from tpuguard.commands.types import ADDRESS, DURATION, ENDPOINT, HOST, PCI_IDS, URL, Parsed, matching, share
-from tpuguard.errors import SetupError
+from tpuguard.model.settings import CAPACITY_TYPES, VBAR_PORT, VBAR_SOCKET, Settings, label_name
+from tpuguard.process.errors import SetupError
 from tpuguard.sensor.backends import BACKENDS
 from tpuguard.sensor.backends.fake import STEPS
-from tpuguard.settings import CAPACITY_TYPES, VBAR_PORT, VBAR_SOCKET, Settings, label_name
 
 FLOOR = 10.0
 LOWEST_INTERVAL = 0.01

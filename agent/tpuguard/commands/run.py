@@ -3,10 +3,10 @@ from typing import Any
 
 import click
 
-from tpuguard.agent import Agent
 from tpuguard.commands import exporter
 from tpuguard.commands.options import OPTIONS, STATE_DIR, to_settings
-from tpuguard.commands.serving import serve
+from tpuguard.process.serving import serve
+from tpuguard.run import Agent
 
 
 class _Run(click.Command):

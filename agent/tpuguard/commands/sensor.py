@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from tpuguard.commands.options import FLAGS_OF_BOTH, SENSOR_FLAGS, STATE_DIR, Half, pick, to_settings
-from tpuguard.commands.serving import serve
+from tpuguard.process.serving import serve
 from tpuguard.sensor.process import SensorProcess
 
 

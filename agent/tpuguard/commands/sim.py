@@ -6,12 +6,12 @@ from typing import BinaryIO, TextIO
 
 import click
 
-from tpuguard import recording
-from tpuguard.commands.signals import stop_on_signals
 from tpuguard.commands.types import ADDRESS, DURATION, ENDPOINT
-from tpuguard.errors import SetupError
+from tpuguard.model import recording
+from tpuguard.model.settings import Endpoint
+from tpuguard.process.errors import SetupError
+from tpuguard.process.signals import stop_on_signals
 from tpuguard.sensor.host.chips import GENERATIONS
-from tpuguard.settings import Endpoint
 from tpuguard.sim import parts, replies
 from tpuguard.sim.host import SimHost
 from tpuguard.sim.node import SimNode, gke_socket, play

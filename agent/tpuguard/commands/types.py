@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from tpuguard.settings import Endpoint
+from tpuguard.model.settings import Endpoint
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _PART = r"(\d+(?:\.\d+)?|\.\d+) ?(ms|s|m|h)"

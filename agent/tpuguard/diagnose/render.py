@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tpuguard.diagnose.report import Json
 from tpuguard.diagnose.signs import Kind
-from tpuguard.text import printable
+from tpuguard.process.text import printable
 
 WIDTH = 80
 NODES_SHOWN = 20

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from tpuguard.diagnose.entry import RESTART, Entry
-from tpuguard.wire.signatures import VBAR_AGENT_SPELLINGS, is_checksum_error
+from tpuguard.model.signatures import VBAR_AGENT_SPELLINGS, is_checksum_error
 
 LONGEST_QUOTE = 400
 # A longer name is another program's, such as that of a job's vbar_control_agent_client.cc.

@@ -12,7 +12,7 @@ from tpuguard.diagnose.case import SIGNS_COMPARED, SIGNS_KEPT, Case, Sighting
 from tpuguard.diagnose.entry import RESTART, Scope
 from tpuguard.diagnose.nodes import Evidence, by_node
 from tpuguard.diagnose.signs import AFTERMATH, CRASHES, Kind
-from tpuguard.wire.signatures import MAY_BE_POLLING
+from tpuguard.model.signatures import MAY_BE_POLLING
 
 # tpuguard may take this long to notice a collector.
 SCAN_LAG = timedelta(minutes=5)

@@ -2,8 +2,8 @@
 
 from collections.abc import Set
 
-from tpuguard.exporter.cluster import Cluster, Pod
-from tpuguard.state import MAX_CHIPS_OF_A_POD, Directions, PodState, TpuContainer
+from tpuguard.kube.cluster import Cluster, Pod
+from tpuguard.model.state import MAX_CHIPS_OF_A_POD, Directions, PodState, TpuContainer
 
 
 def directions(cluster: Cluster, serving: Set[str], now: float, *, observe_only: bool) -> Directions:

@@ -11,12 +11,12 @@ from http import HTTPStatus
 
 import h11
 
-from tpuguard.errors import SetupError
 from tpuguard.exporter.descriptors import connection_limit
 from tpuguard.exporter.shares import Budgets, make_room
 from tpuguard.exporter.streams import Stream, TlsStream
 from tpuguard.exporter.tls import Certificate
-from tpuguard.settings import Endpoint
+from tpuguard.model.settings import Endpoint
+from tpuguard.process.errors import SetupError
 
 MAX_CONNECTIONS = 256
 # OpenSSL sets aside some 200 KiB for a client that announces a long handshake.

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 
 from tpuguard import __version__
-from tpuguard.collectors.kinds import Kind
 from tpuguard.exporter.histogram import Histogram, HistogramKind
 from tpuguard.exporter.jobs.metrics import JOB_METRICS, job_histograms
 from tpuguard.exporter.metric import Labels, Metric, Series, single
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.samples import Outcome, Quantity, Sample
-from tpuguard.state import DURATION_BOUNDS, Hold
+from tpuguard.model.collectors import Kind
+from tpuguard.model.samples import Outcome, Quantity, Sample
+from tpuguard.model.state import DURATION_BOUNDS, Hold
 
 _PER_CHIP = {
     Quantity.TENSORCORE_UTILIZATION_RATIO: "Share of the TensorCores' peak compute in use, 0 to 1.",

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from tpuguard.exporter.history.keeper import HISTORY, History, Record
 from tpuguard.exporter.wiring import Exporter
-from tpuguard.log import Notice
-from tpuguard.settings import Settings
-from tpuguard.state import Directions
-from tpuguard.state_files import DIRECTIONS, REPORT, Reader, Writer
+from tpuguard.model.settings import Settings
+from tpuguard.model.state import Directions
+from tpuguard.process.log import Notice
+from tpuguard.wire.state_files import DIRECTIONS, REPORT, Reader, Writer
 
 
 class ExporterProcess:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tpuguard.latest import Clock
-from tpuguard.look import Look
-from tpuguard.state import BackendTraits, Missing, Policy, Report
+from tpuguard.model.latest import Clock
+from tpuguard.model.look import Look
+from tpuguard.model.state import BackendTraits, Missing, Policy, Report
 
 # The sensor looks at least once a second, so a dead one's values are gone within five.
 SILENCE_SECONDS = 4.0

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from tpuguard.latest import Clock
+from tpuguard.model.latest import Clock
 
 CONNECTIONS_OF_AN_ADDRESS = 16
 MAX_ADDRESSES = 1024

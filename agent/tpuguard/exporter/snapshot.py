@@ -3,8 +3,6 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 
-from tpuguard.collectors.kinds import Collector, Guard, Scan
-from tpuguard.exporter.cluster import Cluster, Container, Node
 from tpuguard.exporter.gateway import GatewayState
 from tpuguard.exporter.jobs.chip_use import Account
 from tpuguard.exporter.jobs.ended_pods import EndedPod, Identity
@@ -14,9 +12,11 @@ from tpuguard.exporter.jobs.owners import sole_owner, workloads
 from tpuguard.exporter.jobs.results import JobResult, result_of, with_plugin_page
 from tpuguard.exporter.jobs.runtime_source import Heard
 from tpuguard.exporter.sensor_link import UNKNOWN_BACKEND, SensorView
-from tpuguard.look import DeviceState, Look
-from tpuguard.samples import Outcome, Quantity, Sample
-from tpuguard.state import BackendTraits, Hold, Policy, Readings, Report, Tally
+from tpuguard.kube.cluster import Cluster, Container, Node
+from tpuguard.model.collectors import Collector, Guard, Scan
+from tpuguard.model.look import DeviceState, Look
+from tpuguard.model.samples import Outcome, Quantity, Sample
+from tpuguard.model.state import BackendTraits, Hold, Policy, Readings, Report, Tally
 
 STARVED_INTERVALS = 20
 

@@ -4,7 +4,7 @@ import contextlib
 import ssl
 from pathlib import Path
 
-from tpuguard.errors import SetupError
+from tpuguard.process.errors import SetupError
 
 
 class Certificate:

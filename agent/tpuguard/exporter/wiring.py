@@ -7,11 +7,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tpuguard import __version__
-from tpuguard.background import STUCK_AFTER, Threads, Work, boot_time
 from tpuguard.exporter import prometheus
 from tpuguard.exporter.alerts import book
 from tpuguard.exporter.alerts.announcer import Announcer, describe_sensor
-from tpuguard.exporter.cluster import Cluster
 from tpuguard.exporter.directions import directions
 from tpuguard.exporter.gateway.sdk import sdk_answer
 from tpuguard.exporter.gateway.server import Gateway
@@ -30,10 +28,12 @@ from tpuguard.exporter.shares import Budgets
 from tpuguard.exporter.snapshot import Snapshot, Sources, assemble
 from tpuguard.exporter.status import status
 from tpuguard.exporter.tls import Certificate
-from tpuguard.latest import Clock
-from tpuguard.log import Notice, Severity
-from tpuguard.settings import Endpoint, Settings
-from tpuguard.state import Directions, Hold, Missing, Report
+from tpuguard.kube.cluster import Cluster
+from tpuguard.model.latest import Clock
+from tpuguard.model.settings import Endpoint, Settings
+from tpuguard.model.state import Directions, Hold, Missing, Report
+from tpuguard.process.background import STUCK_AFTER, Threads, Work, boot_time
+from tpuguard.process.log import Notice, Severity
 
 if TYPE_CHECKING:
     from tpuguard.exporter.kube.connection import Connection

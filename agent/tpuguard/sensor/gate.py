@@ -27,9 +27,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from tpuguard.look import DeviceState, Lock, Look
-from tpuguard.samples import Outcome
-from tpuguard.state import Directions, Hold, Missing, PodState, Policy
+from tpuguard.model.look import DeviceState, Lock, Look
+from tpuguard.model.samples import Outcome
+from tpuguard.model.state import Directions, Hold, Missing, PodState, Policy
 
 # A look that is older when the read would start (we were descheduled, or stopped) permits nothing.
 OLDEST_LOOK = 0.25

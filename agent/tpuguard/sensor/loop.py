@@ -4,14 +4,14 @@ import random
 import threading
 from collections.abc import Callable
 
-from tpuguard.latest import Clock, T
-from tpuguard.look import Look
-from tpuguard.samples import Outcome, ReadError
+from tpuguard.model.latest import Clock, T
+from tpuguard.model.look import Look
+from tpuguard.model.samples import Outcome, ReadError
+from tpuguard.model.state import Directions, Missing, Policy, Readings
 from tpuguard.sensor import gate, readings
 from tpuguard.sensor.backends import Backend
 from tpuguard.sensor.gate import Wait
 from tpuguard.sensor.readings import Attempt
-from tpuguard.state import Directions, Missing, Policy, Readings
 
 OLD_LOOKS_TO_FAIL = 3
 # Every backend has a deadline, and the longest is far shorter than this.

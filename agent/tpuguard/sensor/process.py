@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tpuguard import __version__
-from tpuguard.background import boot_time
-from tpuguard.log import Notice, Severity
+from tpuguard.model.settings import Settings
+from tpuguard.model.state import Missing, Report
+from tpuguard.process.background import boot_time
+from tpuguard.process.log import Notice, Severity
 from tpuguard.sensor.wiring import Sensor
-from tpuguard.settings import Settings
-from tpuguard.state import Missing, Report
-from tpuguard.state_files import DIRECTIONS, REPORT, Reader, Writer
+from tpuguard.wire.state_files import DIRECTIONS, REPORT, Reader, Writer
 
 # The exporter may start a little later than we do, and that is no trouble.
 EXPORTER_START_SECONDS = 10.0

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from tpuguard.latest import Clock, Latest
+from tpuguard.model.latest import Clock, Latest
+from tpuguard.model.state import Hold, Reach, Report
 from tpuguard.sensor.backends import Backend
-from tpuguard.state import Hold, Reach, Report
 
 REACH_INTERVALS = 10
 # While the vBAR agent's process is not seen, this check is all that tells a hidden one from a missing one.

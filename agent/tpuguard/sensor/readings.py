@@ -5,12 +5,12 @@ Nothing here decides whether to read. That is gate.py.
 
 from dataclasses import dataclass, replace
 
-from tpuguard.latest import Latest
-from tpuguard.look import Device
-from tpuguard.samples import Outcome, ReadError, Reading
+from tpuguard.model.latest import Latest
+from tpuguard.model.look import Device
+from tpuguard.model.samples import Outcome, ReadError, Reading
+from tpuguard.model.state import DURATION_BOUNDS, BackendTraits, Hold, Readings
+from tpuguard.model.validation import validate
 from tpuguard.sensor.gate import Gate
-from tpuguard.state import DURATION_BOUNDS, BackendTraits, Hold, Readings
-from tpuguard.validation import validate
 
 # After these, the values before them are suspect too. Mere silence lets them run out their time.
 _WITHDRAWING = {Outcome.CHECKSUM, Outcome.INVALID, Outcome.RACED}

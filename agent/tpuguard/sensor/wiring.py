@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tpuguard.background import STUCK_AFTER, Threads, Work, boot_time
-from tpuguard.collectors.source import CollectorSource
-from tpuguard.latest import Clock
+from tpuguard.model.latest import Clock
+from tpuguard.model.settings import Settings
+from tpuguard.model.state import Directions, Missing, Report
+from tpuguard.process.background import STUCK_AFTER, Threads, Work, boot_time
 from tpuguard.sensor.backends import Backend, make_backend
+from tpuguard.sensor.collectors.source import CollectorSource
 from tpuguard.sensor.host.holder_details import DetailSearch
 from tpuguard.sensor.host.looks import Host
 from tpuguard.sensor.host.procfs import Procfs
 from tpuguard.sensor.loop import Loop
 from tpuguard.sensor.reach import ReachCheck
-from tpuguard.settings import Settings
-from tpuguard.state import Directions, Missing, Report
 
 
 class Sensor:

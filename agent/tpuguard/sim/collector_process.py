@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from tpuguard.errors import SetupError
+from tpuguard.process.errors import SetupError
 from tpuguard.sim.collector_main import JOB_PACKAGE, STAND_INS, command
 from tpuguard.sim.usual import Collector
 

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tpuguard.model.signatures import VBAR_AGENT_NAME
 from tpuguard.sensor.host.announcements import SLOTS, link_of
 from tpuguard.sensor.host.chips import GENERATIONS
 from tpuguard.sensor.host.openers import VFIO_DEVICE
 from tpuguard.sensor.host.procfs import PF_EXITING, PF_SIGNALED
 from tpuguard.sim.journal import Journal
 from tpuguard.sim.tree import SimDevice, SimProcess, create_devices, write
-from tpuguard.wire.signatures import VBAR_AGENT_NAME
 
 Script = Iterator[float]
 

@@ -16,9 +16,10 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from tpuguard.errors import SetupError
+from tpuguard.model.settings import Endpoint
+from tpuguard.model.signatures import CHECKSUM_ERROR, DEVICE_PLUGIN_NAMES, VBAR_AGENT_NAME
+from tpuguard.process.errors import SetupError
 from tpuguard.sensor.host.chips import PCI_DEVICES
-from tpuguard.settings import Endpoint
 from tpuguard.sim import replies
 from tpuguard.sim.host import SimHost
 from tpuguard.sim.journal import Journal
@@ -28,7 +29,6 @@ from tpuguard.sim.tree import SimDevice
 from tpuguard.sim.vbar import RefusedError, SimVbar
 from tpuguard.wire import GET_HOST_METRICS, GET_RUNTIME_METRIC
 from tpuguard.wire.runtime_pb2 import Reply, Request
-from tpuguard.wire.signatures import CHECKSUM_ERROR, DEVICE_PLUGIN_NAMES, VBAR_AGENT_NAME
 
 _PR_SET_NAME = 15
 _SEGFAULT_STATUS = 139

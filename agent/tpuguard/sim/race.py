@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tpuguard.agent import Agent
-from tpuguard.collectors.kinds import ADDRESS_VARIABLE
-from tpuguard.settings import Endpoint, Settings
+from tpuguard.model.collectors import ADDRESS_VARIABLE
+from tpuguard.model.settings import Endpoint, Settings
+from tpuguard.run import Agent
 from tpuguard.sim.collector_process import CollectorProcess, has_job_package, write_stand_ins
 from tpuguard.sim.host import ANNOUNCE_SECONDS, Job, Script, SimHost
 from tpuguard.sim.journal import Journal, Read

@@ -8,14 +8,14 @@ import itertools
 from collections.abc import Callable
 from pathlib import Path
 
-from tpuguard.errors import SetupError
-from tpuguard.recording import DeviceFrame, Frame, ProcessFrame, Recording
+from tpuguard.model.recording import DeviceFrame, Frame, ProcessFrame, Recording
+from tpuguard.model.signatures import CHECKSUM_ERROR, DEVICE_PLUGIN_NAMES
+from tpuguard.process.errors import SetupError
 from tpuguard.sensor.host.chips import GENERATIONS
 from tpuguard.sensor.host.openers import VFIO_DEVICE
 from tpuguard.sensor.host.procfs import PF_EXITING
 from tpuguard.sim.host import RESET_SECONDS, Script, SimHost
 from tpuguard.sim.tree import SimDevice, SimProcess
-from tpuguard.wire.signatures import CHECKSUM_ERROR, DEVICE_PLUGIN_NAMES
 
 _PLUGIN_LOG = "var/log/pods/kube-system_tpu-device-plugin-sim/plugin/0.log"
 

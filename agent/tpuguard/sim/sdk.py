@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import grpc
 
-from tpuguard.collectors.kinds import ADDRESS_VARIABLE
-from tpuguard.samples import ReadError
+from tpuguard.model.collectors import ADDRESS_VARIABLE
+from tpuguard.model.samples import ReadError
 from tpuguard.wire import GET_HOST_METRICS, channel
 from tpuguard.wire.vbar_pb2 import HostMetrics, Metric
 

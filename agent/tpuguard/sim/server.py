@@ -6,7 +6,7 @@ from typing import Any
 
 import grpc
 
-from tpuguard.errors import SetupError
+from tpuguard.process.errors import SetupError
 from tpuguard.sim.vbar import RefusedError
 from tpuguard.wire import GET_RUNTIME_METRIC, LIST_RUNTIME_METRICS
 from tpuguard.wire.runtime_pb2 import Reply, Request, Supported

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tpuguard.latest import Clock
+from tpuguard.model.latest import Clock
+from tpuguard.model.signatures import CHECKSUM_ERROR
 from tpuguard.sim.journal import Journal, Read
 from tpuguard.wire.channel import MAX_REPLY_BYTES
-from tpuguard.wire.signatures import CHECKSUM_ERROR
 from tpuguard.wire.vbar_pb2 import HostMetrics
 
 HANG_SECONDS = 20.0

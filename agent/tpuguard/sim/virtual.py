@@ -5,11 +5,11 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tpuguard.samples import Reading
+from tpuguard.model.samples import Reading
+from tpuguard.model.state import Reach
 from tpuguard.sensor.backends.vbar import VbarBackend, parse_reply
 from tpuguard.sim.host import Script
 from tpuguard.sim.vbar import RefusedError, SimVbar
-from tpuguard.state import Reach
 from tpuguard.wire.channel import failure
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
-from tpuguard.samples import Outcome, ReadError
+from tpuguard.model.samples import Outcome, ReadError
 
 MAX_DEPTH = 16
 

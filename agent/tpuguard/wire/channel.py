@@ -4,9 +4,9 @@ import queue
 
 import grpc
 
-from tpuguard.samples import Outcome, ReadError
+from tpuguard.model.samples import Outcome, ReadError
+from tpuguard.model.signatures import around_checksum_error, is_checksum_error
 from tpuguard.wire.allowance import OverLimitError
-from tpuguard.wire.signatures import around_checksum_error, is_checksum_error
 
 # No reply is received past this. Those who parse one may allow less.
 MAX_REPLY_BYTES = 256 * 1024

@@ -8,7 +8,7 @@ import time
 from typing import Any, cast
 from urllib.parse import urlsplit
 
-from tpuguard.samples import Outcome, ReadError
+from tpuguard.model.samples import Outcome, ReadError
 
 MAX_PAGE_BYTES = 1 << 20
 

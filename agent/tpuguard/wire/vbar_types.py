@@ -1,6 +1,6 @@
 """What each metric type of a GetHostMetrics reply measures."""
 
-from tpuguard.samples import Quantity
+from tpuguard.model.samples import Quantity
 from tpuguard.wire.vbar_pb2 import Metric
 
 # In the order of real replies.

@@ -13,8 +13,8 @@ from kubernetes.config.kube_config import load_kube_config
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_before_delay
 
 from tpuguard.commands.cluster.fan_out import MOST_AT_ONCE
-from tpuguard.errors import SetupError, UnreachableError
-from tpuguard.exporter.kube.api import Api, ApiError, Json
+from tpuguard.kube.api import Api, ApiError, Json
+from tpuguard.process.errors import SetupError, UnreachableError
 
 PAGE_SIZE = 250
 # For how many seconds one call keeps coming back when the server answers with Retry-After.

@@ -7,8 +7,8 @@ from http import HTTPStatus
 from tpuguard.commands.client import MAX_STATUS_BYTES
 from tpuguard.commands.cluster.access import Access, ClusterError
 from tpuguard.commands.cluster.fan_out import fan_out
-from tpuguard.exporter.kube.api import Json
-from tpuguard.settings import Settings
+from tpuguard.kube.api import Json
+from tpuguard.model.settings import Settings
 
 SELECTOR = "app.kubernetes.io/name=tpuguard,app.kubernetes.io/component=agent"
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tpuguard.commands.cluster.access import Access
-from tpuguard.errors import SetupError
-from tpuguard.exporter.kube.api import Json
-from tpuguard.exporter.kube.objects import TPU_RESOURCE
+from tpuguard.kube.api import Json
+from tpuguard.kube.objects import TPU_RESOURCE
+from tpuguard.process.errors import SetupError
 
 TPU_LABEL = "cloud.google.com/gke-tpu-accelerator"
 POOL_LABEL = "cloud.google.com/gke-nodepool"

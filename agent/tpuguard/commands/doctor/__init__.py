@@ -14,9 +14,9 @@ from tpuguard.commands.doctor.finding import Finding, Result
 from tpuguard.commands.doctor.recorder import Recorder
 from tpuguard.commands.doctor.sensor_recorder import SensorRecorder
 from tpuguard.commands.options import STATE_DIR, pick, to_settings
-from tpuguard.commands.signals import stop_on_signals
 from tpuguard.commands.types import DURATION
-from tpuguard.text import printable
+from tpuguard.process.signals import stop_on_signals
+from tpuguard.process.text import printable
 
 _STYLES = {Result.OK: "green", Result.SKIP: "dim", Result.WARN: "yellow", Result.FAIL: "bold red"}
 _HOST = ("--host-root", "--pci-id", "--holders", "--vbar-memory-ratio", "--gateway-address")

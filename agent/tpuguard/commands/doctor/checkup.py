@@ -7,14 +7,14 @@ from pathlib import Path
 
 from tpuguard.commands.doctor import host_checks, service_checks
 from tpuguard.commands.doctor.finding import Finding, Result
-from tpuguard.errors import SetupError
 from tpuguard.exporter.snapshot import Snapshot
 from tpuguard.exporter.wiring import Exporter
+from tpuguard.model.settings import Settings
+from tpuguard.model.state import Missing, Reach, Report
+from tpuguard.process.errors import SetupError
 from tpuguard.sensor.backends import make_backend
 from tpuguard.sensor.wiring import Sensor
-from tpuguard.settings import Settings
-from tpuguard.state import Missing, Reach, Report
-from tpuguard.state_files import REPORT, Reader
+from tpuguard.wire.state_files import REPORT, Reader
 
 
 def of_this_host(settings: Settings) -> Iterator[Finding]:

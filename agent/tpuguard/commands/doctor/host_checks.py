@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from tpuguard.collectors.advice import describe
-from tpuguard.collectors.kinds import Kind
 from tpuguard.commands.doctor.finding import Finding, Result
+from tpuguard.exporter.alerts.of_collectors import describe
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.look import DeviceState
+from tpuguard.model.collectors import Kind
+from tpuguard.model.look import DeviceState
+from tpuguard.model.wording import setting
 from tpuguard.sensor.host.looks import NO_SYSFS
-from tpuguard.wording import setting
 
 _PRIVILEGES = "Run as root, with the capabilities SYS_PTRACE and DAC_READ_SEARCH and no AppArmor profile."
 _MOUNT_PROC = f"Mount the host's /proc (see {setting('--host-root')})."

@@ -6,16 +6,16 @@ import time
 from collections.abc import Callable
 
 from tpuguard.commands.doctor.timeline import write_timeline
-from tpuguard.errors import SetupError
-from tpuguard.look import Device, Look
-from tpuguard.recording import MAX_PROCESSES, DeviceFrame, Frame, ProcessFrame, Role
+from tpuguard.model.look import Device, Look
+from tpuguard.model.recording import MAX_PROCESSES, DeviceFrame, Frame, ProcessFrame, Role
+from tpuguard.model.settings import Settings
+from tpuguard.model.signatures import DEVICE_PLUGIN_NAMES, VBAR_AGENT_NAME
+from tpuguard.process.errors import SetupError
 from tpuguard.sensor.host.chips import Chips
 from tpuguard.sensor.host.openers import VFIO_DEVICE, device_descriptors, target_of
 from tpuguard.sensor.host.plugin_log import PluginLog
 from tpuguard.sensor.host.procfs import Process, Procfs
 from tpuguard.sensor.host.vbar_agent import VbarAgentWatch
-from tpuguard.settings import Settings
-from tpuguard.wire.signatures import DEVICE_PLUGIN_NAMES, VBAR_AGENT_NAME
 
 # procfs is walked this often for a while after a change, and otherwise rarely.
 EAGER_WALK_PERIOD, EAGER_SECONDS, LAZY_WALK_PERIOD = 0.25, 2.0, 10.0

@@ -4,13 +4,13 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from tpuguard.background import boot_time
 from tpuguard.commands.doctor.timeline import write_timeline
-from tpuguard.errors import UnreachableError
 from tpuguard.exporter.sensor_link import SensorLink
-from tpuguard.recording import DeviceFrame, Frame, ProcessFrame
-from tpuguard.state import Policy, Report
-from tpuguard.state_files import REPORT, Reader
+from tpuguard.model.recording import DeviceFrame, Frame, ProcessFrame
+from tpuguard.model.state import Policy, Report
+from tpuguard.process.background import boot_time
+from tpuguard.process.errors import UnreachableError
+from tpuguard.wire.state_files import REPORT, Reader
 
 
 class SensorRecorder:

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from tpuguard.commands.doctor.finding import Finding, Result
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.settings import Settings
-from tpuguard.state import Reach
+from tpuguard.model.settings import Settings
+from tpuguard.model.state import Reach
 
 if TYPE_CHECKING:
     from tpuguard.exporter.kube.connection import Connection
@@ -23,7 +23,7 @@ def rbac(settings: Settings, kubernetes: "Connection | None") -> Finding:
     if kubernetes is None:
         return Finding("RBAC", Result.SKIP, "Running without Kubernetes.")
     from tpuguard.exporter.kube.access import missing_permissions
-    from tpuguard.exporter.kube.api import ApiError
+    from tpuguard.kube.api import ApiError
 
     try:
         if missing := missing_permissions(kubernetes.api, settings):

@@ -4,9 +4,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from tpuguard.errors import SetupError
-from tpuguard.look import Look
-from tpuguard.recording import Frame, frame_line, header_line
+from tpuguard.model.look import Look
+from tpuguard.model.recording import Frame, frame_line, header_line
+from tpuguard.process.errors import SetupError
 
 SAMPLE_PERIOD = 0.02
 

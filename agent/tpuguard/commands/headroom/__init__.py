@@ -12,7 +12,7 @@ import click
 from tpuguard.commands.cluster.fan_out import MOST_AT_ONCE
 from tpuguard.commands.cluster.options import CLUSTER_OPTIONS
 from tpuguard.commands.types import DURATION, Parsed, matching
-from tpuguard.text import printable
+from tpuguard.process.text import printable
 
 _MOST_MEBIBYTES = 16 * 1024
 

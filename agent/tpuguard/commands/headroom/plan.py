@@ -7,8 +7,8 @@ from enum import StrEnum, auto
 
 from kubernetes.utils.quantity import parse_quantity
 
-from tpuguard.exporter.cluster import VBAR_CONTAINER
-from tpuguard.exporter.kube.api import Json
+from tpuguard.kube.api import Json
+from tpuguard.kube.cluster import VBAR_CONTAINER
 
 MIB = 2**20
 _STATUSES = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}

@@ -12,7 +12,7 @@ from tenacity import retry, retry_if_exception, stop_after_attempt
 from tpuguard.commands.cluster.access import Access, ClusterError
 from tpuguard.commands.cluster.fan_out import fan_out
 from tpuguard.commands.headroom.plan import Action, Step, VbarPod, parse_pod, plan_pod, size
-from tpuguard.exporter.cluster import VBAR_CONTAINER
+from tpuguard.kube.cluster import VBAR_CONTAINER
 
 _POLL_PERIOD = 0.5
 

@@ -10,8 +10,8 @@ from tpuguard.commands.client import Client
 from tpuguard.commands.profile import gcloud
 from tpuguard.commands.profile.trigger import Trigger
 from tpuguard.commands.types import DURATION, Parsed, matching, share
-from tpuguard.errors import SetupError, UnreachableError
-from tpuguard.text import printable
+from tpuguard.process.errors import SetupError, UnreachableError
+from tpuguard.process.text import printable
 
 POLL_SECONDS = 0.5
 # Only a unit ends a number, so there is one way to read any text, and nothing to backtrack over.

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from tpuguard.errors import SetupError, UnreachableError
+from tpuguard.process.errors import SetupError, UnreachableError
 
 _CAPTURE = ("gcloud", "alpha", "mldiagnostics", "profiler-session", "capture")
 _ADVICE = {

@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 
 from tpuguard.commands.client import Status
-from tpuguard.state import Hold
+from tpuguard.model.state import Hold
 
 # These stop reads, and say nothing about the job.
 _HARMLESS = {Hold.BACKOFF, Hold.PAUSED, Hold.DUPLICATE_AGENT, Hold.VBAR_AGENT_MEMORY}

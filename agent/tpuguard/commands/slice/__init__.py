@@ -14,8 +14,8 @@ from click.core import ParameterSource
 
 from tpuguard.commands.cluster.options import CLUSTER_OPTIONS
 from tpuguard.commands.types import DURATION, Parsed, matching
-from tpuguard.errors import UnreachableError
-from tpuguard.text import printable
+from tpuguard.process.errors import UnreachableError
+from tpuguard.process.text import printable
 
 if TYPE_CHECKING:
     from tpuguard.commands.slice.survey import Survey

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from tpuguard.commands.slice.survey import Survey
-from tpuguard.errors import SetupError
+from tpuguard.process.errors import SetupError
 
 MOST_BYTES = 256 * 2**20
 # A survey has no credential of ours and no pod's spec. A job's error text could still quote a secret. Each

@@ -8,7 +8,7 @@ from enum import IntEnum, auto
 from tpuguard.commands.slice.survey import Alert, Event, Host, Status
 from tpuguard.exporter.alerts.catalogue import CATALOGUE
 from tpuguard.exporter.alerts.of_the_host import LEFTOVER_INTERVALS, MISSING_AGENT_INTERVALS
-from tpuguard.state import Hold
+from tpuguard.model.state import Hold
 
 # The alerts that blame their own host, with how many intervals pass before each fires.
 _DELAYS = {

@@ -18,7 +18,7 @@ from tpuguard.commands.cluster.fan_out import MOST_AT_ONCE, fan_out
 from tpuguard.commands.slice.scope import Scope
 from tpuguard.commands.slice.survey import Event, History, Host, Status, Survey, jobset_of
 from tpuguard.commands.slice.timeline import is_routine
-from tpuguard.errors import SetupError
+from tpuguard.process.errors import SetupError
 
 # Of all hosts together, which bounds the memory when a large slice is in a crash loop.
 MOST_EVENTS = 300_000

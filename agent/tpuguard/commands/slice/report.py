@@ -11,7 +11,7 @@ from tpuguard.commands.slice.slices import short_pools, slices
 from tpuguard.commands.slice.survey import Host, Survey
 from tpuguard.commands.slice.suspects import Suspect, relevant_from, suspects
 from tpuguard.commands.slice.timeline import Line, timeline
-from tpuguard.log import timestamp
+from tpuguard.process.log import timestamp
 
 VERSION = 1
 

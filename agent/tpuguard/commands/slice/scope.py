@@ -11,9 +11,9 @@ from tpuguard.commands.cluster.agents import Agent, find_agents
 from tpuguard.commands.cluster.fan_out import fan_out
 from tpuguard.commands.cluster.nodes import TPU_LABEL, Node, in_pool, list_nodes, named, require_nodes
 from tpuguard.commands.slice.survey import Event
-from tpuguard.errors import SetupError
-from tpuguard.exporter.kube.api import Json
-from tpuguard.exporter.kube.objects import JOBSET_LABEL, TPU_RESOURCE
+from tpuguard.kube.api import Json
+from tpuguard.kube.objects import JOBSET_LABEL, TPU_RESOURCE
+from tpuguard.process.errors import SetupError
 
 MOST_HOSTS = 10_000
 USUAL_NAMESPACE = "tpuguard"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from tpuguard.commands.slice.survey import Event, Host, jobset_of
-from tpuguard.state import Hold
+from tpuguard.model.state import Hold
 
 # Hosts ask their jobs every 30 s, so they may notice one thing that far apart.
 FOLD_SECONDS = 35.0

@@ -8,10 +8,10 @@ from rich.text import Text
 
 from tpuguard.commands.agent_options import AGENT_OPTIONS, to_client
 from tpuguard.commands.client import Client
-from tpuguard.commands.signals import stop_on_signals
 from tpuguard.commands.status.view import view
-from tpuguard.errors import UnreachableError
-from tpuguard.text import printable
+from tpuguard.process.errors import UnreachableError
+from tpuguard.process.signals import stop_on_signals
+from tpuguard.process.text import printable
 
 WATCH_PERIOD = 2.0
 

@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tpuguard.commands.client import Status, chip_values
-from tpuguard.text import printable
+from tpuguard.process.text import printable
 
 _ABSENT = "-"
 _PERCENTS = {

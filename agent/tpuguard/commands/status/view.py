@@ -9,7 +9,7 @@ from rich.text import Text
 
 from tpuguard.commands.client import Status
 from tpuguard.commands.status.chip_table import chip_table
-from tpuguard.text import printable
+from tpuguard.process.text import printable
 
 _GUARDS = {
     "gateway": "uses the gateway",

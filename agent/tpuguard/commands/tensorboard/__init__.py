@@ -9,10 +9,10 @@ import click
 
 from tpuguard.commands.agent_options import AGENT_OPTIONS, to_client
 from tpuguard.commands.client import Client
-from tpuguard.commands.signals import stop_on_signals
 from tpuguard.commands.types import DURATION, Parsed, matching
-from tpuguard.errors import SetupError, UnreachableError
-from tpuguard.text import printable
+from tpuguard.process.errors import SetupError, UnreachableError
+from tpuguard.process.signals import stop_on_signals
+from tpuguard.process.text import printable
 
 if TYPE_CHECKING:
     from tpuguard.commands.tensorboard.event_files import EventFiles

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import cloud_accelerator_diagnostics as diagnostics
 
-from tpuguard.errors import UnreachableError
+from tpuguard.process.errors import UnreachableError
 
 _DENIED = ("PermissionDenied", "Forbidden", "403")
 _GRANT = "It takes the role roles/aiplatform.user, and the Vertex AI API (aiplatform.googleapis.com) enabled."

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.log import Severity
+from tpuguard.process.log import Severity
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from tpuguard.exporter.alerts import book, gate_news
 from tpuguard.exporter.sensor_link import SensorView
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.log import Notice, Severity
-from tpuguard.state import Report
+from tpuguard.model.state import Report
+from tpuguard.process.log import Notice, Severity
 
 
 class Announcer:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from tpuguard.exporter.alerts.alert import Alert, Finding
 from tpuguard.exporter.alerts.catalogue import CATALOGUE
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.log import Notice, Severity
+from tpuguard.process.log import Notice, Severity
 
 FLAP_INTERVALS = 20
 SUMMARY_INTERVALS = 120

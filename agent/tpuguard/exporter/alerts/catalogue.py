@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
-from tpuguard.collectors.advice import unguarded
 from tpuguard.exporter.alerts.alert import Alert, never
 from tpuguard.exporter.alerts.holds import not_reading
+from tpuguard.exporter.alerts.of_collectors import unguarded
 from tpuguard.exporter.alerts.of_jobs import JOB_ALERTS
 from tpuguard.exporter.alerts.of_the_host import HOST_ALERTS
 from tpuguard.exporter.gateway import GatewayOutcome
 from tpuguard.exporter.snapshot import STARVED_INTERVALS, Snapshot
-from tpuguard.log import Severity
-from tpuguard.samples import Outcome
-from tpuguard.state import Hold
-from tpuguard.wording import setting
+from tpuguard.model.samples import Outcome
+from tpuguard.model.state import Hold
+from tpuguard.model.wording import setting
+from tpuguard.process.log import Severity
 
 # A dead job's chips stay enabled through their reset, with no holder. That holds reads, and is no fault.
 BLINK_SECONDS = 5.0

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from tpuguard.exporter.alerts.book import SUMMARY_INTERVALS
 from tpuguard.exporter.alerts.holds import not_reading
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.log import Notice, Severity
-from tpuguard.state import Hold
-from tpuguard.wording import setting
+from tpuguard.model.state import Hold
+from tpuguard.model.wording import setting
+from tpuguard.process.log import Notice, Severity
 
 LINES_PER_WINDOW = 12
 

@@ -3,8 +3,8 @@
 import math
 
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.state import Hold
-from tpuguard.wording import setting
+from tpuguard.model.state import Hold
+from tpuguard.model.wording import setting
 
 # What each hold means, and its override where there is one.
 HOLDS = {

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from tpuguard.exporter.alerts.alert import Alert, Finding
 from tpuguard.exporter.jobs.table import Fact
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.log import Severity
-from tpuguard.look import Halt
-from tpuguard.state import Hold
+from tpuguard.model.look import Halt
+from tpuguard.model.state import Hold
+from tpuguard.process.log import Severity
 
 # How long each must last, in intervals. A large job takes minutes to dump its core.
 _HALTS = {

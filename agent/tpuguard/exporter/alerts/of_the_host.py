@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from tpuguard.exporter.alerts.alert import Alert, Finding
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.log import Severity
-from tpuguard.look import DeviceState, Holder
-from tpuguard.samples import Quantity
-from tpuguard.state import Hold
+from tpuguard.model.look import DeviceState, Holder
+from tpuguard.model.samples import Quantity
+from tpuguard.model.state import Hold
+from tpuguard.process.log import Severity
 
 MISSING_AGENT_INTERVALS = 8
 # A job's last processes may outlive it for a moment, and news of a new pod may come after its process.

@@ -7,7 +7,7 @@ import socket
 from tpuguard.exporter.descriptors import connection_limit
 from tpuguard.exporter.http import accepted
 from tpuguard.exporter.shares import Budgets, make_room
-from tpuguard.latest import Clock
+from tpuguard.model.latest import Clock
 
 # Half of what the server behind takes, which is slower than we are to see that a connection has ended.
 MAX_CONNECTIONS = 64

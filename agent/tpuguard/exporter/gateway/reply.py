@@ -2,10 +2,10 @@
 
 from tpuguard.exporter.alerts.holds import reasons
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.samples import Quantity, Sample
+from tpuguard.model.samples import Quantity, Sample
+from tpuguard.model.wording import setting
 from tpuguard.wire.vbar_pb2 import Chip, HostMetrics
 from tpuguard.wire.vbar_types import QUANTITY_OF_TYPE
-from tpuguard.wording import setting
 
 
 def reply(snapshot: Snapshot) -> bytes | None:

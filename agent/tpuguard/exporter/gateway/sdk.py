@@ -4,7 +4,7 @@ from typing import Any
 
 from tpuguard.exporter.gateway.reply import reply, why_none
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.state import Hold
+from tpuguard.model.state import Hold
 from tpuguard.wire.vbar_pb2 import HostMetrics, Metric
 
 VERSION = 1

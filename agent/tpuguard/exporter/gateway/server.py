@@ -12,8 +12,6 @@ from typing import Any
 
 import grpc
 
-from tpuguard.collectors.kinds import ADDRESS_VARIABLE
-from tpuguard.errors import SetupError
 from tpuguard.exporter.descriptors import connection_limit
 from tpuguard.exporter.gateway import GatewayOutcome, GatewayState
 from tpuguard.exporter.gateway import reply as gateway_reply
@@ -21,8 +19,10 @@ from tpuguard.exporter.gateway import unix_socket as gateway_socket
 from tpuguard.exporter.gateway.front import Front
 from tpuguard.exporter.http import listen
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.latest import Clock
-from tpuguard.settings import Settings
+from tpuguard.model.collectors import ADDRESS_VARIABLE
+from tpuguard.model.latest import Clock
+from tpuguard.model.settings import Settings
+from tpuguard.process.errors import SetupError
 from tpuguard.wire import GET_HOST_METRICS, JOB_METHODS
 
 CALLS_PER_SECOND = 1000

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-from tpuguard.errors import SetupError
+from tpuguard.process.errors import SetupError
 
 
 @contextlib.contextmanager

@@ -7,8 +7,8 @@ from enum import StrEnum, auto
 from tpuguard.exporter.alerts.book import Book
 from tpuguard.exporter.alerts.catalogue import CATALOGUE
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.state import Hold
-from tpuguard.text import printable
+from tpuguard.model.state import Hold
+from tpuguard.process.text import printable
 
 MAX_TEXT_BYTES = 640
 # The words for a job that is older than the history.

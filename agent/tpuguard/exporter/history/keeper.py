@@ -10,8 +10,8 @@ from typing import Any
 from tpuguard.exporter.alerts.book import Book
 from tpuguard.exporter.history.events import Event, Kind, Seen, events
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.log import timestamp
-from tpuguard.state_files import StateFile
+from tpuguard.process.log import timestamp
+from tpuguard.wire.state_files import StateFile
 
 VERSION = 1
 KEPT_SECONDS = 24 * 3600

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tpuguard.exporter.jobs.chip_use import Account, Use
-from tpuguard.latest import Clock
+from tpuguard.model.latest import Clock
 
 MAX_ACCOUNTS = 128
 FORGET_AFTER = 3600.0

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from tpuguard.exporter.cluster import Cluster, Pod
 from tpuguard.exporter.jobs.grouping import Part
 from tpuguard.exporter.jobs.results import JobResult
-from tpuguard.look import DeviceState, Look
-from tpuguard.samples import Quantity
+from tpuguard.kube.cluster import Cluster, Pod
+from tpuguard.model.look import DeviceState, Look
+from tpuguard.model.samples import Quantity
 
 
 class Use(StrEnum):

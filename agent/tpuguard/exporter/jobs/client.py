@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import grpc
 from google.protobuf.message import DecodeError
 
-from tpuguard.samples import Outcome, ReadError
+from tpuguard.model.samples import Outcome, ReadError
 from tpuguard.wire import GET_RUNTIME_METRIC, LIST_RUNTIME_METRICS, channel
 from tpuguard.wire.allowance import Allowance, OverLimitError
 from tpuguard.wire.runtime_pb2 import Point, Reply, Request, Supported

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tpuguard.exporter.cluster import Cluster
 from tpuguard.exporter.jobs.grouping import Job
+from tpuguard.kube.cluster import Cluster
 
 Identity = tuple[int, int]
 

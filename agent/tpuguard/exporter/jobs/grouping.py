@@ -9,13 +9,13 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
-from tpuguard import slurm
-from tpuguard.exporter.cluster import Cluster, Pod
 from tpuguard.exporter.jobs.identity import Labels, Workload, workload_of
 from tpuguard.exporter.jobs.points import Scope
-from tpuguard.look import DeviceState, Holder, HolderDetails, Look
-from tpuguard.settings import RUNTIME_PORTS, RUNTIME_PORTS_VARIABLE, Endpoint, Settings
-from tpuguard.state import Report
+from tpuguard.kube.cluster import Cluster, Pod
+from tpuguard.model import slurm
+from tpuguard.model.look import DeviceState, Holder, HolderDetails, Look
+from tpuguard.model.settings import RUNTIME_PORTS, RUNTIME_PORTS_VARIABLE, Endpoint, Settings
+from tpuguard.model.state import Report
 
 _POD_UID = re.compile(r"pod([0-9a-f]{8}-[0-9a-f-]{27})")
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tpuguard.exporter.cluster import Container, Pod
-from tpuguard.settings import label_name
+from tpuguard.kube.cluster import Container, Pod
+from tpuguard.model.settings import label_name
 
 Labels = dict[str, str]
 

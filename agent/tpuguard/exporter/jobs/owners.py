@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from tpuguard.exporter.cluster import Pod
 from tpuguard.exporter.jobs.grouping import Job
 from tpuguard.exporter.jobs.identity import Workload, workload_of
-from tpuguard.look import Look
+from tpuguard.kube.cluster import Pod
+from tpuguard.model.look import Look
 
 
 def workloads(jobs: Sequence[Job], pods: Sequence[Pod]) -> tuple[Workload, ...]:

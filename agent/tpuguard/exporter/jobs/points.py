@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tpuguard.look import Layout
+from tpuguard.model.look import Layout
 from tpuguard.wire.runtime_pb2 import Point
 
 _DEVICE_KEYS = ("device-id", "device_ordinal")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.samples import Quantity
+from tpuguard.model.samples import Quantity
 
 KEPT = 6
 QUANTITIES = (Quantity.DUTY_CYCLE_RATIO, Quantity.TENSORCORE_UTILIZATION_RATIO)

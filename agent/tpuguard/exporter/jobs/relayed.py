@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from tpuguard.exporter.jobs.identity import Workload
 from tpuguard.exporter.jobs.points import Scope
-from tpuguard.samples import Outcome, Quantity, ReadError, Relayed, Sample
-from tpuguard.validation import checked
+from tpuguard.model.samples import Outcome, Quantity, ReadError, Relayed, Sample
+from tpuguard.model.validation import checked
 
 
 def own_series(page: Sequence[Relayed], workload: Workload, *, alone: bool) -> list[Relayed]:

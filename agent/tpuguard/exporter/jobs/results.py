@@ -13,8 +13,8 @@ from tpuguard.exporter.jobs.points import Scope
 from tpuguard.exporter.jobs.runtime import Answer
 from tpuguard.exporter.jobs.runtime_source import Heard, sources
 from tpuguard.exporter.jobs.table import CounterKind, Fact
-from tpuguard.look import Layout
-from tpuguard.samples import Quantity, ReadError, Relayed, Sample
+from tpuguard.model.look import Layout
+from tpuguard.model.samples import Quantity, ReadError, Relayed, Sample
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from tpuguard.exporter.jobs.client import Client
 from tpuguard.exporter.jobs.distributions import MAX_BUCKETS_IN_ALL, to_histograms
 from tpuguard.exporter.jobs.points import Scope, attributes, number, placed
 from tpuguard.exporter.jobs.table import RUNTIME_METRICS, CounterKind, Fact, Target, is_bulky
-from tpuguard.samples import Outcome, Quantity, ReadError, Sample, ratio
-from tpuguard.validation import checked
+from tpuguard.model.samples import Outcome, Quantity, ReadError, Sample, ratio
+from tpuguard.model.validation import checked
 from tpuguard.wire.runtime_pb2 import Point
 
 MAX_LABEL_LENGTH = 64

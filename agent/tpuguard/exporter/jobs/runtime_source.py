@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from tpuguard.exporter.jobs.grouping import Job, Part
 from tpuguard.exporter.jobs.points import Scope
 from tpuguard.exporter.jobs.runtime import Answer, Question, read_runtime
-from tpuguard.latest import Clock, Latest
-from tpuguard.state import STARTING_INTERVALS, Policy
+from tpuguard.model.latest import Clock, Latest
+from tpuguard.model.state import STARTING_INTERVALS, Policy
 
 # A port that hangs keeps one of these waiting until its deadline.
 WORKERS = 3

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from tpuguard.exporter.histogram import HistogramKind
-from tpuguard.samples import Quantity
+from tpuguard.model.samples import Quantity
 
 _MICROSECOND = 1e-6
 _MEGABIT = 125_000

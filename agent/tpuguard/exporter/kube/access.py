@@ -1,7 +1,7 @@
 """Which of the permissions that the agent needs it lacks. Asking changes nothing in the cluster."""
 
-from tpuguard.exporter.kube.api import Api
-from tpuguard.settings import Settings
+from tpuguard.kube.api import Api
+from tpuguard.model.settings import Settings
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from tpuguard.exporter.cluster import Cluster, Node, Pod
-from tpuguard.exporter.kube.api import Api, Json
-from tpuguard.exporter.kube.objects import parse_node, parse_pod
-from tpuguard.exporter.kube.watch import Watch
 from tpuguard.exporter.kube.writes import NodeWriter
-from tpuguard.latest import Clock
-from tpuguard.settings import Settings
-from tpuguard.state import Policy
+from tpuguard.kube.api import Api, Json
+from tpuguard.kube.cluster import Cluster, Node, Pod
+from tpuguard.kube.objects import parse_node, parse_pod
+from tpuguard.kube.watch import Watch
+from tpuguard.model.latest import Clock
+from tpuguard.model.settings import Settings
+from tpuguard.model.state import Policy
 
 WRITE_INTERVALS = 10
 _FORBIDDEN = 403

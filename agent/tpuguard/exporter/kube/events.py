@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from tpuguard.collectors.advice import unguarded_pods
 from tpuguard.exporter.alerts.book import Book, firing
+from tpuguard.exporter.alerts.of_collectors import unguarded_pods
 from tpuguard.exporter.alerts.of_the_host import fault_suspected, links_undecided
-from tpuguard.exporter.cluster import HOST_CONDITION, VBAR_CONDITION, Node
 from tpuguard.exporter.snapshot import Snapshot
+from tpuguard.kube.cluster import HOST_CONDITION, VBAR_CONDITION, Node
 
 if TYPE_CHECKING:
     from tpuguard.exporter.kube.writes import NodeWriter

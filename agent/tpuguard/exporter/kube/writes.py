@@ -6,9 +6,9 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from tpuguard.exporter.cluster import Pod
-from tpuguard.exporter.kube.api import Api, ApiError, Json
-from tpuguard.latest import Clock
+from tpuguard.kube.api import Api, ApiError, Json
+from tpuguard.kube.cluster import Pod
+from tpuguard.model.latest import Clock
 
 # Kubernetes keeps a Node's Events in this namespace.
 _NODES_NAMESPACE = "default"

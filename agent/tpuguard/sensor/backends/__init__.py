@@ -6,9 +6,9 @@ To add one, write a class that takes the Settings, and name it in BACKENDS.
 import pkgutil
 from typing import Protocol
 
-from tpuguard.samples import Reading
-from tpuguard.settings import Settings
-from tpuguard.state import BackendTraits, Reach
+from tpuguard.model.samples import Reading
+from tpuguard.model.settings import Settings
+from tpuguard.model.state import BackendTraits, Reach
 
 # Named and not imported, so that the sensor loads only the libraries of the one that it uses.
 BACKENDS = {

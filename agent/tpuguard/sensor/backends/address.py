@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from tpuguard.samples import ReadError
-from tpuguard.settings import VBAR_PORT, VBAR_SOCKET, Endpoint, Settings
-from tpuguard.state import Reach
+from tpuguard.model.samples import ReadError
+from tpuguard.model.settings import VBAR_PORT, VBAR_SOCKET, Endpoint, Settings
+from tpuguard.model.state import Reach
+from tpuguard.model.wording import setting
 from tpuguard.wire import channel
-from tpuguard.wording import setting
 
 
 def vbar_address(settings: Settings) -> str:

@@ -7,12 +7,12 @@ from collections import defaultdict
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tpuguard.samples import Outcome, Quantity, ReadError, Reading, Relayed, Value, ratio
-from tpuguard.settings import Endpoint, Settings
-from tpuguard.state import BackendTraits, Reach
-from tpuguard.validation import MAX_CHIPS
+from tpuguard.model.samples import Outcome, Quantity, ReadError, Reading, Relayed, Value, ratio
+from tpuguard.model.settings import Endpoint, Settings
+from tpuguard.model.state import BackendTraits, Reach
+from tpuguard.model.validation import MAX_CHIPS
+from tpuguard.model.wording import setting
 from tpuguard.wire.page import fetch
-from tpuguard.wording import setting
 
 PLUGIN_PORT = 2112
 MAX_LINE_LENGTH = 2048

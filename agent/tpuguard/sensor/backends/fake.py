@@ -2,11 +2,11 @@
 
 import itertools
 
-from tpuguard.look import Look
-from tpuguard.samples import Outcome, Quantity, ReadError, Reading, Value, ratio
+from tpuguard.model.look import Look
+from tpuguard.model.samples import Outcome, Quantity, ReadError, Reading, Value, ratio
+from tpuguard.model.settings import Settings
+from tpuguard.model.state import BackendTraits, Reach
 from tpuguard.sensor.host.chips import Chips
-from tpuguard.settings import Settings
-from tpuguard.state import BackendTraits, Reach
 
 STEPS = tuple(outcome.value for outcome in Outcome if outcome is not Outcome.RACED)
 CHIPS_WITHOUT_TPUS = 4

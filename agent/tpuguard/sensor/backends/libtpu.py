@@ -4,14 +4,14 @@ import importlib.util
 import itertools
 import re
 
-from tpuguard.errors import SetupError
-from tpuguard.samples import Outcome, Quantity, ReadError, Reading, Value, ratio
+from tpuguard.model.samples import Outcome, Quantity, ReadError, Reading, Value, ratio
+from tpuguard.model.settings import Settings
+from tpuguard.model.signatures import around_checksum_error, is_checksum_error
+from tpuguard.model.state import BackendTraits, Reach
+from tpuguard.process.errors import SetupError
 from tpuguard.sensor.backends.address import reach_vbar_agent, vbar_address
 from tpuguard.sensor.backends.libtpu_process import NOWHERE, SdkProcess
-from tpuguard.settings import Settings
-from tpuguard.state import BackendTraits, Reach
 from tpuguard.wire.channel import failure
-from tpuguard.wire.signatures import around_checksum_error, is_checksum_error
 
 METRICS = {
     "tensorcore_util": Quantity.TENSORCORE_UTILIZATION_RATIO,

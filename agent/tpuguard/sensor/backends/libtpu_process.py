@@ -9,9 +9,9 @@ import sys
 import time
 from pathlib import Path
 
-from tpuguard.samples import Outcome, ReadError
-from tpuguard.validation import MAX_CHIPS, MAX_LINKS_PER_CHIP
-from tpuguard.wire.signatures import around_checksum_error, is_checksum_error
+from tpuguard.model.samples import Outcome, ReadError
+from tpuguard.model.signatures import around_checksum_error, is_checksum_error
+from tpuguard.model.validation import MAX_CHIPS, MAX_LINKS_PER_CHIP
 
 CHILD = Path(__file__).with_name("libtpu_child.py")
 MARK = b"\ntpuguard-reply "

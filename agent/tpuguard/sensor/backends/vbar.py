@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import grpc
 from google.protobuf.message import DecodeError
 
-from tpuguard.samples import Outcome, Quantity, ReadError, Reading, Value, ratio
+from tpuguard.model.samples import Outcome, Quantity, ReadError, Reading, Value, ratio
+from tpuguard.model.settings import Settings
+from tpuguard.model.state import BackendTraits, Reach
 from tpuguard.sensor.backends.address import reach_vbar_agent, vbar_address
-from tpuguard.settings import Settings
-from tpuguard.state import BackendTraits, Reach
 from tpuguard.wire import GET_HOST_METRICS, channel
 from tpuguard.wire.allowance import Allowance
 from tpuguard.wire.vbar_pb2 import Chip, HostMetrics

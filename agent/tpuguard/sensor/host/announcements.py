@@ -6,7 +6,7 @@ job/tpuguard_job/closing.py is the other side. Jobs' images lag, so neither the 
 
 import re
 
-from tpuguard.look import Sign
+from tpuguard.model.look import Sign
 from tpuguard.sensor.host.procfs import Procfs
 
 SLOTS = (1023, 4095, 16383, 65535, 255)

@@ -4,7 +4,7 @@ import glob
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuguard.look import Memory
+from tpuguard.model.look import Memory
 from tpuguard.sensor.host.files import read_bytes
 from tpuguard.sensor.host.procfs import Procfs
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from tpuguard.look import Device, Generation
+from tpuguard.model.look import Device, Generation
 from tpuguard.sensor.host.files import read_bytes
 
 PCI_DEVICES = "sys/bus/pci/devices"

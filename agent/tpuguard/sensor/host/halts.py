@@ -1,6 +1,6 @@
 """Whether a holder has stopped running."""
 
-from tpuguard.look import Halt
+from tpuguard.model.look import Halt
 from tpuguard.sensor.host.procfs import Procfs
 
 _HALTS = {"T": Halt.STOPPED, "t": Halt.STOPPED, "D": Halt.IN_KERNEL}

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from tpuguard import slurm
-from tpuguard.latest import Clock
-from tpuguard.look import Holder, HolderDetails, Look
+from tpuguard.model import slurm
+from tpuguard.model.latest import Clock
+from tpuguard.model.look import Holder, HolderDetails, Look
+from tpuguard.model.settings import MAX_RUNTIME_PORTS, RUNTIME_PORTS, RUNTIME_PORTS_VARIABLE, runtime_ports
+from tpuguard.model.state import STARTING_INTERVALS, Policy
 from tpuguard.sensor.host import process_memory, slurm_steps, sockets
 from tpuguard.sensor.host.halts import HaltWatch
 from tpuguard.sensor.host.procfs import Procfs
-from tpuguard.settings import MAX_RUNTIME_PORTS, RUNTIME_PORTS, RUNTIME_PORTS_VARIABLE, runtime_ports
-from tpuguard.state import STARTING_INTERVALS, Policy
 
 
 @dataclass

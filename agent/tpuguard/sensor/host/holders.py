@@ -12,7 +12,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from tpuguard.look import Device, Holder, Sign
+from tpuguard.model.look import Device, Holder, Sign
 from tpuguard.sensor.host.announcements import read_sign
 from tpuguard.sensor.host.census import Census
 from tpuguard.sensor.host.openers import VFIO_DEVICE, Opener, find_openers, target_of

@@ -4,7 +4,7 @@ import fcntl
 import os
 from pathlib import Path
 
-from tpuguard.look import Lock
+from tpuguard.model.look import Lock
 from tpuguard.sensor.host.chips import PCI_DEVICES
 
 

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
-from tpuguard.latest import Clock
-from tpuguard.look import Device, Lock, Look
+from tpuguard.model.latest import Clock
+from tpuguard.model.look import Device, Lock, Look
+from tpuguard.model.settings import Settings
+from tpuguard.model.state import Directions, Missing
 from tpuguard.sensor.gate import believed
 from tpuguard.sensor.host.chips import Chips
 from tpuguard.sensor.host.holders import ProcfsHolders
@@ -14,8 +16,6 @@ from tpuguard.sensor.host.plugin_log import PluginLog
 from tpuguard.sensor.host.pod_holders import PodHolders
 from tpuguard.sensor.host.procfs import Procfs
 from tpuguard.sensor.host.vbar_agent import VbarAgentWatch
-from tpuguard.settings import Settings
-from tpuguard.state import Directions, Missing
 
 NO_SYSFS = "cannot read sysfs"
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tpuguard.look import Device
+from tpuguard.model.look import Device
+from tpuguard.model.signatures import SYSTEM_NAMES
 from tpuguard.sensor.host.procfs import Process, Procfs
-from tpuguard.wire.signatures import SYSTEM_NAMES
 
 VFIO_DEVICE = "anon_inode:[vfio-device]"
 # Each is reread at every look. A job that has every chip of the largest host needs 16.

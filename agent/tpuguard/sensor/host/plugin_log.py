@@ -4,8 +4,8 @@ import glob
 import os
 from pathlib import Path
 
-from tpuguard.latest import Clock
-from tpuguard.wire.signatures import CHECKSUM_MARKS
+from tpuguard.model.latest import Clock
+from tpuguard.model.signatures import CHECKSUM_MARKS
 
 # Only kube-system, so that nobody's own pod can stop reads by printing the error.
 PODS = "var/log/pods/kube-system_tpu-device-plugin*"

@@ -6,8 +6,8 @@ The kubelet reports a container's death only after its chips were reset, so this
 import zlib
 from dataclasses import replace
 
-from tpuguard.look import Device, Holder, VbarAgent
-from tpuguard.state import Directions
+from tpuguard.model.look import Device, Holder, VbarAgent
+from tpuguard.model.state import Directions
 
 
 class PodHolders:

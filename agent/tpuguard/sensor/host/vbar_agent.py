@@ -4,11 +4,11 @@ import contextlib
 import math
 from pathlib import Path
 
-from tpuguard.look import VbarAgent
+from tpuguard.model.look import VbarAgent
+from tpuguard.model.signatures import VBAR_AGENT_NAME
 from tpuguard.sensor.host.census import Census
 from tpuguard.sensor.host.cgroup import MemoryCgroup, find_memory_cgroup
 from tpuguard.sensor.host.procfs import Process, Procfs
-from tpuguard.wire.signatures import VBAR_AGENT_NAME
 
 # The kubelet restarts a container within five minutes.
 LONGEST_RESTART = 330.0

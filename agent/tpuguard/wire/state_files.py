@@ -14,9 +14,9 @@ from typing import Generic
 
 import msgspec
 
-from tpuguard.errors import SetupError
-from tpuguard.latest import T
-from tpuguard.state import Directions, Missing, Report
+from tpuguard.model.latest import T
+from tpuguard.model.state import Directions, Missing, Report
+from tpuguard.process.errors import SetupError
 
 VERSION = 1
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from tpuguard.errors import SetupError
+from tpuguard.process.errors import SetupError
 
 FORMAT = "tpuguard-recording"
 VERSION = 1

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Generic
 
-from tpuguard.exporter.kube.api import Api, ApiError, Json
-from tpuguard.latest import Clock, Latest, T
+from tpuguard.kube.api import Api, ApiError, Json
+from tpuguard.model.latest import Clock, Latest, T
 
 # Bookmarks come about once a minute, so a connection that is silent for this long is probably dead. They also
 # stop if nothing of that kind changes in the whole cluster, and only reconnecting tells the two apart.

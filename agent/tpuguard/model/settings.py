@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tpuguard.state import Policy
+from tpuguard.model.state import Policy
 
 CAPACITY_TYPES = ("on-demand", "reserved", "spot", "preemptible", "flex-start")
 

@@ -8,8 +8,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from tpuguard.look import Layout
-from tpuguard.samples import Outcome, Quantity, ReadError, Reading, Sample, Value
+from tpuguard.model.look import Layout
+from tpuguard.model.samples import Outcome, Quantity, ReadError, Reading, Sample, Value
 
 MAX_CHIPS = 64
 MAX_LINKS_PER_CHIP = 16

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import Protocol
 
-from tpuguard.commands.signals import stop_on_signals
-from tpuguard.errors import SetupError
-from tpuguard.log import Log, Notice, Severity
+from tpuguard.process.errors import SetupError
+from tpuguard.process.log import Log, Notice, Severity
+from tpuguard.process.signals import stop_on_signals
 
 WATCHDOG_PERIOD = 2.0
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from tpuguard.stray_output import StrayOutput
-from tpuguard.text import printable
+from tpuguard.process.stray_output import StrayOutput
+from tpuguard.process.text import printable
 
 
 class Severity(StrEnum):

@@ -11,10 +11,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from tpuguard.collectors.kinds import Scan
-from tpuguard.latest import Latest
-from tpuguard.look import HolderDetails, Look, Memory
-from tpuguard.samples import Outcome, Quantity, Relayed, Sample
+from tpuguard.model.collectors import Scan
+from tpuguard.model.latest import Latest
+from tpuguard.model.look import HolderDetails, Look, Memory
+from tpuguard.model.samples import Outcome, Quantity, Relayed, Sample
 
 MISSED_TURNS = 3
 # For this long a new holder is searched and asked more often, so that a short job has values too.

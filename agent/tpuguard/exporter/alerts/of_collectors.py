@@ -4,7 +4,10 @@ A job finds the real vBAR agent through the variable that moves a collector. So 
 for a pod that has TPUs, for a pod that we cannot see, or for a process that holds chips.
 """
 
-from tpuguard.collectors.kinds import (
+from tpuguard.exporter.alerts.alert import Finding
+from tpuguard.exporter.snapshot import Snapshot
+from tpuguard.kube.cluster import Pod
+from tpuguard.model.collectors import (
     ADDRESS_VARIABLE,
     METRICS_ARGUMENT_SINCE,
     SKIP_VARIABLE,
@@ -12,11 +15,8 @@ from tpuguard.collectors.kinds import (
     Collector,
     Kind,
 )
-from tpuguard.exporter.alerts.alert import Finding
-from tpuguard.exporter.cluster import Pod
-from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.wire.signatures import MAY_BE_POLLING
-from tpuguard.wording import setting
+from tpuguard.model.signatures import MAY_BE_POLLING
+from tpuguard.model.wording import setting
 
 _SDK_LOADED = f"has the TPU monitoring SDK loaded, so it {MAY_BE_POLLING}"
 _EVIDENCE = {

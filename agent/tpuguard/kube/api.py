@@ -14,7 +14,7 @@ from kubernetes.config.incluster_config import load_incluster_config
 from kubernetes.config.kube_config import load_kube_config
 
 from tpuguard import __version__
-from tpuguard.errors import SetupError
+from tpuguard.process.errors import SetupError
 
 Json = dict[str, Any]
 

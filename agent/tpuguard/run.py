@@ -3,15 +3,15 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from tpuguard.background import boot_time
-from tpuguard.exporter.cluster import Cluster
 from tpuguard.exporter.history.keeper import History
 from tpuguard.exporter.wiring import Exporter
-from tpuguard.latest import Clock
-from tpuguard.log import Notice
+from tpuguard.kube.cluster import Cluster
+from tpuguard.model.latest import Clock
+from tpuguard.model.settings import Endpoint, Settings
+from tpuguard.process.background import boot_time
+from tpuguard.process.log import Notice
 from tpuguard.sensor.backends import Backend
 from tpuguard.sensor.wiring import Sensor
-from tpuguard.settings import Endpoint, Settings
 
 
 class Agent:

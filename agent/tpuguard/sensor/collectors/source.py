@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from tpuguard.collectors.kinds import Scan
-from tpuguard.collectors.scan import CollectorScan
-from tpuguard.latest import Clock, Latest
-from tpuguard.look import Holder
+from tpuguard.model.collectors import Scan
+from tpuguard.model.latest import Clock, Latest
+from tpuguard.model.look import Holder
+from tpuguard.model.settings import Settings
+from tpuguard.sensor.collectors.scan import CollectorScan
 from tpuguard.sensor.gate import Gate
 from tpuguard.sensor.host.census import FULL_SEARCH_INTERVALS
 from tpuguard.sensor.host.procfs import Procfs
-from tpuguard.settings import Settings
 
 
 class CollectorSource:

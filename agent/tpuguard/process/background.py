@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
-from tpuguard.errors import SetupError
+from tpuguard.process.errors import SetupError
 
 RETRY_AFTER = 5.0
 # A loop that has not come round for this long fails its probe and its watchdog.

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tpuguard.exporter.cluster import HOST_CONDITION, VBAR_CONDITION, Container, Node, Pod
-from tpuguard.exporter.kube.api import Json
-from tpuguard.settings import RUNTIME_PORTS_VARIABLE, runtime_ports
+from tpuguard.kube.api import Json
+from tpuguard.kube.cluster import HOST_CONDITION, VBAR_CONDITION, Container, Node, Pod
+from tpuguard.model.settings import RUNTIME_PORTS_VARIABLE, runtime_ports
 
 TPU_RESOURCE = "google.com/tpu"
 PAUSE_KEY = "tpuguard/pause"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tpuguard.look import cgroup_is_in_pod
+from tpuguard.model.look import cgroup_is_in_pod
 
 VBAR_CONTAINER = "vbar-control-agent"
 VBAR_CONDITION = "VbarAgentUnhealthy"

@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from tpuguard.collectors.kinds import (
+from tpuguard.model.collectors import (
     ADDRESS_VARIABLE,
     MARKER_LINK,
     MARKER_VARIABLE,
@@ -30,13 +30,13 @@ from tpuguard.collectors.kinds import (
     known_poller,
     programs,
 )
-from tpuguard.look import Holder
+from tpuguard.model.look import Holder
+from tpuguard.model.settings import VBAR_PORT
+from tpuguard.model.signatures import SYSTEM_NAMES
 from tpuguard.sensor.host import process_memory
 from tpuguard.sensor.host.census import Census
 from tpuguard.sensor.host.openers import device_descriptors
 from tpuguard.sensor.host.procfs import PF_FORKNOEXEC, PF_KTHREAD, VANISHED, Process, Procfs
-from tpuguard.settings import VBAR_PORT
-from tpuguard.wire.signatures import SYSTEM_NAMES
 
 _OUR_CHILD = "libtpu_child.py"
 _ONLY_TALK = {"--help", "--version"}

@@ -1,0 +1,1 @@
+"""The Kubernetes API's client, and its objects as we use them. Only `api` loads the client's library."""

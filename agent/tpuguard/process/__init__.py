@@ -1,0 +1,1 @@
+"""The log, threads and errors of a long-running process."""
