@@ -24,7 +24,7 @@ from benchmarks.control_plane import ControlPlane
 from benchmarks.processes import TPUGUARD, isolated, refuse_unless_isolated
 from benchmarks.slice_agents import PORT, Agents
 from benchmarks.tables import show
-from tpuguard.commands.cluster.fan_out import MOST_AT_ONCE
+from tpuguard.agents.fan_out import MOST_AT_ONCE
 from tpuguard.kube.api import Json
 from tpuguard.kube.objects import JOBSET_LABEL
 

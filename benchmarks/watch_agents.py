@@ -8,7 +8,7 @@ from functools import partial
 from multiprocessing.connection import Connection as Pipe
 from pathlib import Path
 
-from tpuguard.exporter.kube.connection import Connection
+from tpuguard.exporter.cluster.connection import Connection
 from tpuguard.kube import watch
 from tpuguard.kube.cluster import Cluster
 from tpuguard.model.settings import Settings

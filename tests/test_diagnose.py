@@ -31,7 +31,7 @@ from tests.support.logs import (
 from tests.support.process import TPUGUARD, tpuguard
 from tests.test_cli import assert_refused
 from tests.test_collectors import script
-from tpuguard.diagnose.entry import absolute_time, iso
+from tpuguard.logs.entry import absolute_time, iso
 from tpuguard.process.log import as_json
 
 INCIDENT = [record(text) for text in (QUIET, KILL, CHECKSUM, SEGFAULT, CHECKSUM, QUIET)]

@@ -89,7 +89,7 @@ def test_every_form_however_it_was_saved(save, form):
     "form", ["json array", "json on one line", "json lines", "yaml", "csv", "journalctl iso"]
 )
 def test_every_entry_of_a_file_larger_than_the_buffer_is_read(save, form, monkeypatch):
-    monkeypatch.setattr("tpuguard.diagnose.cursor.LONGEST_ENTRY", 1024)
+    monkeypatch.setattr("tpuguard.logs.cursor.LONGEST_ENTRY", 1024)
     result = report(save(FORMS[form]([*[record(QUIET)] * 39, record(CHECKSUM)] * 5 + INCIDENT)))
     assert (counts(result), result["searched"][0]["entries"], result["not_searched"]) == ((1, 1, 7), 206, [])
 
@@ -202,7 +202,7 @@ def test_a_folder_is_read_once_and_what_is_left_out_is_named(tmp_path, monkeypat
     assert (counts(result), len(result["searched"])) == ((0, 1, 1), 1)
     assert [gap.split(":")[0] for gap in result["not_searched"]] == [f"{tmp_path}/loop", f"{tmp_path}/pipe"]
     assert counts(report(tmp_path / "pods")) == (0, 1, 1)
-    monkeypatch.setattr("tpuguard.diagnose.files.MOST_FILES", 1)
+    monkeypatch.setattr("tpuguard.logs.files.MOST_FILES", 1)
     assert "only the first 1 files" in report(tmp_path)["not_searched"][-1]
 
 

@@ -9,8 +9,9 @@ import pytest
 
 from tests.support.chart import ROOT
 from tests.support.resizing_cluster import VBAR, ResizingCluster, obey, vbar_pod, vbar_spec, vbar_status
-from tpuguard.commands.headroom import command, resize
-from tpuguard.commands.headroom.plan import MIB, Action, plan_node
+from tpuguard.commands.headroom import command
+from tpuguard.headroom import resize
+from tpuguard.headroom.plan import MIB, Action, plan_node
 from tpuguard.process.errors import SetupError, UnreachableError
 
 APPLY = ("--pool", "a", "--apply", "--watch-first", "0.01s")

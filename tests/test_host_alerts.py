@@ -13,7 +13,7 @@ from tests.support.jobs import in_pod
 from tests.support.process import eventually
 from tests.test_cluster_signals import GKE, lose_the_api, start, tell, vbar_pod
 from tpuguard.exporter.alerts.book import Book
-from tpuguard.exporter.kube.events import HOST_FAULTS, write_host_condition
+from tpuguard.exporter.cluster.events import HOST_FAULTS, write_host_condition
 from tpuguard.kube.cluster import HOST_CONDITION, Node
 from tpuguard.model.state import Reach
 from tpuguard.sensor.reach import ReachCheck

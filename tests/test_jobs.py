@@ -20,13 +20,13 @@ from tests.support.jobs import DUTY_CYCLE, Jobs, by_chip, in_pod
 from tests.support.rig import Rig
 from tests.test_cluster_signals import lose_the_api, tell
 from tests.test_runtime import DCN, counter, transfers
-from tpuguard.commands.status.view import view
 from tpuguard.exporter.jobs import runtime_source
 from tpuguard.sensor.host import sockets
 from tpuguard.sensor.host.procfs import Procfs
 from tpuguard.sim import replies
 from tpuguard.sim.node import play
 from tpuguard.sim.server import SimServer
+from tpuguard.status.view import view
 from tpuguard.wire import GET_RUNTIME_METRIC
 
 SENT = "megascale.grpc_tcp_bytes_sent.cumulative.count"

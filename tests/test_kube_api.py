@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.api_server import NODE, pod
 from tests.support.process import eventually, tpuguard
-from tpuguard.exporter.kube.connection import Connection
+from tpuguard.exporter.cluster.connection import Connection
 from tpuguard.kube import watch
 from tpuguard.model.settings import Settings
 

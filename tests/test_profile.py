@@ -6,9 +6,10 @@ import pytest
 
 from tests.support.process import tpuguard
 from tests.test_cli import assert_refused
-from tpuguard.commands.profile import GCLOUD_DURATION, gcloud
-from tpuguard.commands.profile.trigger import Trigger
+from tpuguard.commands.profile import GCLOUD_DURATION
 from tpuguard.process.errors import UnreachableError
+from tpuguard.profile import gcloud
+from tpuguard.profile.trigger import Trigger
 from tpuguard.sim import replies
 
 pytestmark = pytest.mark.slow

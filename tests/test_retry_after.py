@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.api_server import NODE, pod
 from tests.test_kube_api import Clock, follow
-from tpuguard.commands.cluster.access import Access, ClusterError
-from tpuguard.exporter.kube.connection import Connection
+from tpuguard.agents.access import Access, ClusterError
+from tpuguard.exporter.cluster.connection import Connection
 from tpuguard.model.settings import Settings
 
 

@@ -14,8 +14,8 @@ from tests.support.chart import ROOT
 from tests.support.process import eventually
 from tests.support.slice_cluster import SliceCluster, at
 from tpuguard import commands
-from tpuguard.commands.slice import gather
 from tpuguard.sim import replies
+from tpuguard.slice import gather
 
 NOW = 3000
 DUTY = "tpu_duty_cycle_ratio"

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.support.process import TPUGUARD, eventually, tpuguard
 from tests.test_cli import assert_refused
-from tpuguard.commands.tensorboard.event_files import EventFiles
+from tpuguard.tensorboard.event_files import EventFiles
 
 pytestmark = pytest.mark.slow
 

@@ -15,10 +15,10 @@ import atheris
 with atheris.instrument_imports(include=["tpuguard.diagnose"]):
     from tpuguard.diagnose import render
     from tpuguard.diagnose.case import Case
-    from tpuguard.diagnose.entry import Scope, Window, absolute_time
-    from tpuguard.diagnose.files import read_file
     from tpuguard.diagnose.report import Json, report
     from tpuguard.diagnose.verdict import diagnose
+    from tpuguard.logs.entry import Scope, Window, absolute_time
+    from tpuguard.logs.files import read_file
 
 ROOT = Path(__file__).parents[1]
 KILL = (

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from tpuguard.commands.client import Client
+from tpuguard.agents.client import Client
 from tpuguard.commands.types import URL
 from tpuguard.model.settings import Settings
 

@@ -13,11 +13,11 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 from tpuguard.commands.types import URL, Parsed, matching
 from tpuguard.diagnose import render
 from tpuguard.diagnose.case import Case
-from tpuguard.diagnose.entry import Scope, Window, absolute_time
-from tpuguard.diagnose.files import read_paths
 from tpuguard.diagnose.queries import Context, for_someone_else
 from tpuguard.diagnose.report import report
 from tpuguard.diagnose.verdict import diagnose
+from tpuguard.logs.entry import Scope, Window, absolute_time
+from tpuguard.logs.files import read_paths
 from tpuguard.process.errors import SetupError
 from tpuguard.process.text import printable
 

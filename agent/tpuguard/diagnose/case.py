@@ -7,8 +7,8 @@ from datetime import date, datetime
 
 from msgspec.structs import replace
 
-from tpuguard.diagnose.entry import Entry, Scope
-from tpuguard.diagnose.signs import AGENT, Kind, Sign, signs_in, worth_a_look
+from tpuguard.logs.entry import Entry, Scope
+from tpuguard.logs.signs import AGENT, Kind, Sign, signs_in, worth_a_look
 
 SIGNS_KEPT = 2000
 SIGNS_COMPARED = 100_000

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from math import remainder
 
 from tpuguard.diagnose.case import Sighting
-from tpuguard.diagnose.signs import AFTERMATH, CRASHES, Kind
+from tpuguard.logs.signs import AFTERMATH, CRASHES, Kind
 
 # The witnesses of one crash write within this many seconds, in one log and in different ones.
 SAME_LOG_SECONDS = 30

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from tpuguard.diagnose import queries
 from tpuguard.diagnose.case import Case, Span
 from tpuguard.diagnose.cloud_logging import CloudLogging, QueryError
-from tpuguard.diagnose.entry import Scope, host_name
 from tpuguard.diagnose.queries import Context
-from tpuguard.diagnose.records import from_record
+from tpuguard.logs.entry import Scope, host_name
+from tpuguard.logs.records import from_record
 
 # A filter has room for 20,000 characters.
 MAX_NODES = 256

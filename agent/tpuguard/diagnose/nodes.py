@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from tpuguard.diagnose.case import Case, Origin, Sighting, Source, Span
 from tpuguard.diagnose.crashes import Crash, crashes
-from tpuguard.diagnose.entry import host_name
-from tpuguard.diagnose.signs import CRASHES, Kind
+from tpuguard.logs.entry import host_name
+from tpuguard.logs.signs import CRASHES, Kind
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from tpuguard.diagnose.entry import Window
+from tpuguard.logs.entry import Window
 
 NODE_LABEL = 'labels."compute.googleapis.com/resource_name"'
 # A collector is reported once, when it starts.

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from tpuguard.diagnose.report import Json
-from tpuguard.diagnose.signs import Kind
+from tpuguard.logs.signs import Kind
 from tpuguard.process.text import printable
 
 WIDTH = 80

@@ -6,9 +6,9 @@ from typing import Any
 
 from tpuguard.diagnose.case import Sighting, Source, Span
 from tpuguard.diagnose.crashes import order
-from tpuguard.diagnose.entry import iso
-from tpuguard.diagnose.signs import Kind
 from tpuguard.diagnose.verdict import Diagnosis, Verdict
+from tpuguard.logs.entry import iso
+from tpuguard.logs.signs import Kind
 
 Json = dict[str, Any]
 

@@ -9,9 +9,9 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from tpuguard.diagnose.case import SIGNS_COMPARED, SIGNS_KEPT, Case, Sighting
-from tpuguard.diagnose.entry import RESTART, Scope
 from tpuguard.diagnose.nodes import Evidence, by_node
-from tpuguard.diagnose.signs import AFTERMATH, CRASHES, Kind
+from tpuguard.logs.entry import RESTART, Scope
+from tpuguard.logs.signs import AFTERMATH, CRASHES, Kind
 from tpuguard.model.signatures import MAY_BE_POLLING
 
 # tpuguard may take this long to notice a collector.

@@ -10,6 +10,7 @@ from tpuguard import __version__
 from tpuguard.exporter import prometheus
 from tpuguard.exporter.alerts import book
 from tpuguard.exporter.alerts.announcer import Announcer, describe_sensor
+from tpuguard.exporter.cluster import events
 from tpuguard.exporter.directions import directions
 from tpuguard.exporter.gateway.sdk import sdk_answer
 from tpuguard.exporter.gateway.server import Gateway
@@ -21,7 +22,6 @@ from tpuguard.exporter.jobs.ended_pods import PodMemory, follow_pods
 from tpuguard.exporter.jobs.grouping import group
 from tpuguard.exporter.jobs.recent_use import RecentUse, follow_use
 from tpuguard.exporter.jobs.runtime_source import WORKERS, RuntimeSource
-from tpuguard.exporter.kube import events
 from tpuguard.exporter.routes import Document, Routes, seconds_in
 from tpuguard.exporter.sensor_link import SensorLink, SensorView
 from tpuguard.exporter.shares import Budgets
@@ -36,7 +36,7 @@ from tpuguard.process.background import STUCK_AFTER, Threads, Work, boot_time
 from tpuguard.process.log import Notice, Severity
 
 if TYPE_CHECKING:
-    from tpuguard.exporter.kube.connection import Connection
+    from tpuguard.exporter.cluster.connection import Connection
 
 QUIET_LOOKS = 5
 JOB_REQUESTS_PER_SECOND = 100
@@ -152,7 +152,7 @@ class Exporter:
         if settings.no_kubernetes or not settings.node_name:
             return None
         # Its client takes 20 MiB, which an agent outside a cluster need not pay.
-        from tpuguard.exporter.kube.connection import Connection
+        from tpuguard.exporter.cluster.connection import Connection
 
         return Connection(settings, settings.node_name, self._clock, lambda: self.sensor.policy, on_news)
 

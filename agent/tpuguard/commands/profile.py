@@ -1,0 +1,110 @@
+import contextlib
+import shlex
+import time
+
+import click
+from click.core import ParameterSource
+
+from tpuguard.agents.client import Client
+from tpuguard.commands.agent_options import AGENT_OPTIONS, to_client
+from tpuguard.commands.types import DURATION, Parsed, matching, share
+from tpuguard.process.errors import SetupError, UnreachableError
+from tpuguard.process.text import printable
+from tpuguard.profile import gcloud
+from tpuguard.profile.trigger import Trigger
+
+POLL_SECONDS = 0.5
+# Only a unit ends a number, so there is one way to read any text, and nothing to backtrack over.
+_NUMBER, _UNIT = r"(\d+(\.\d*)?|\.\d+)", "(ms|s|m|h)"
+# Checked now, since gcloud would refuse a typo only once the moment had come.
+GCLOUD_DURATION = Parsed(
+    "duration", matching(f"(?i)(PT?)?({_NUMBER}{_UNIT})*{_NUMBER}{_UNIT}?"), "a duration, such as 5s"
+)
+
+
+def _levels(tracer: str, *levels: str) -> click.Choice[str]:
+    return click.Choice([f"{tracer}-tracer-level-{level}" for level in levels])
+
+
+@click.command("profile", params=list(AGENT_OPTIONS))
+@click.argument("name", type=Parsed("name", matching(r"\w[\w./-]*"), "a session's name, such as stall"))
+@click.argument("more", nargs=-1, metavar="[-- MORE GCLOUD OPTIONS]")
+@click.option(
+    "--when-below",
+    type=Parsed("ratio", share, "a number above 0 and up to 1, such as 0.3 for 30%"),
+    help="Also wait until the chips' mean TensorCore utilisation is below this.",
+)
+@click.option(
+    "--for", "lasting", type=DURATION, default="2m", help="How long a stall lasts, or between captures."
+)
+@click.option("--max-captures", type=click.IntRange(1, 100), default=1)
+@click.option("--timeout", type=DURATION, default="1h", help="The longest wait for a moment, and for gcloud.")
+@click.option("--dry-run", is_flag=True, help="At the right moment, print the command and do not run it.")
+@click.option(
+    "--duration", type=GCLOUD_DURATION, default="5s", help="This and the options below are gcloud's."
+)
+@click.option("--location", required=True)
+@click.option("--machine-learning-run", required=True)
+@click.option("--targets", required=True, help="With commas between.")
+@click.option("--project")
+@click.option("--async", is_flag=True)
+@click.option("--is-trace-enabled", is_flag=True)
+@click.option("--device-tracer-level", type=_levels("device", "enabled", "disabled"), metavar="LEVEL")
+@click.option(
+    "--host-tracer-level", type=_levels("host", "disabled", "critical", "info", "verbose"), metavar="LEVEL"
+)
+@click.option("--python-tracer-level", type=_levels("python", "enabled", "disabled"), metavar="LEVEL")
+def command(
+    agent_url: str | None,
+    insecure: bool,
+    name: str,
+    more: tuple[str, ...],
+    when_below: float | None,
+    lasting: float,
+    max_captures: int,
+    timeout: float,
+    dry_run: bool,
+    **options: str | bool | None,
+) -> None:
+    """Capture a profile once the node is steady or stalled."""
+    _refuse_contradictions(when_below, lasting, max_captures, timeout)
+    if not dry_run:
+        gcloud.check_installed()
+    client = to_client(agent_url, insecure)
+    client.status()
+    flags = {key.replace("_", "-"): value for key, value in options.items()}
+    for number in range(1, max_captures + 1):
+        if number > 1 and when_below is None:
+            time.sleep(lasting)
+        if unmet := _wait(client, Trigger(when_below, lasting), timeout):
+            raise UnreachableError(f"waited {timeout:g}s for {unmet}. Captures made: {number - 1}.")
+        capture = gcloud.arguments(name if number == 1 else f"{name}-{number}", flags, more)
+        click.echo(printable(shlex.join(capture)), err=not dry_run)
+        if not dry_run:
+            click.echo(gcloud.run(capture, timeout), err=True, nl=False)
+
+
+def _refuse_contradictions(when_below: float | None, lasting: float, captures: int, timeout: float) -> None:
+    given = click.get_current_context().get_parameter_source("lasting") is not ParameterSource.DEFAULT
+    if given and when_below is None and captures == 1:
+        raise SetupError("--for is how long a stall lasts. Add --when-below, or leave it out.")
+    if when_below is not None and lasting >= timeout:
+        raise SetupError(
+            f"no stall of {lasting:g}s fits in --timeout {timeout:g}s. Raise that, or lower --for."
+        )
+
+
+def _wait(client: Client, trigger: Trigger, timeout: float) -> str | None:
+    """What it was still waiting for, if the time ran out."""
+    deadline, shown = time.monotonic() + timeout, None
+    while True:
+        status = None
+        with contextlib.suppress(UnreachableError):
+            status = client.status()
+        unmet = trigger.waiting_for(status, time.monotonic())
+        if unmet is None or time.monotonic() >= deadline:
+            return unmet
+        if unmet != shown:
+            click.echo(f"Waiting for {unmet}.", err=True)
+        shown = unmet
+        time.sleep(POLL_SECONDS)

@@ -1,0 +1,120 @@
+"""Checks of the chips, procfs and the processes in it."""
+
+from collections.abc import Iterator
+
+from tpuguard.doctor.finding import Finding, Result
+from tpuguard.exporter.alerts.of_collectors import describe
+from tpuguard.exporter.snapshot import Snapshot
+from tpuguard.model.collectors import Kind
+from tpuguard.model.look import DeviceState
+from tpuguard.model.wording import setting
+from tpuguard.sensor.host.looks import NO_SYSFS
+
+_PRIVILEGES = "Run as root, with the capabilities SYS_PTRACE and DAC_READ_SEARCH and no AppArmor profile."
+_MOUNT_PROC = f"Mount the host's /proc (see {setting('--host-root')})."
+# For these we know only that the SDK is loaded.
+_UNPROVEN = (Kind.SDK, Kind.ML_DIAGNOSTICS)
+
+
+def sensor(snapshot: Snapshot) -> Finding:
+    if problem := snapshot.sensor.problem:
+        fix = "Read its log: the container `sensor`, or the unit tpuguard-sensor. Check --state-dir."
+        return Finding("sensor", Result.FAIL, f"It is down: {problem}.", fix)
+    if problem := snapshot.sensor.report.exporter_problem:
+        fix = "Start `tpuguard exporter` of the same release, with the same --state-dir."
+        return Finding("sensor", Result.FAIL, f"It is not reading: {problem}.", fix)
+    return Finding("sensor", Result.OK, "It is up. The checks below are from what it sees.")
+
+
+def chips(snapshot: Snapshot) -> Finding:
+    look = snapshot.look
+    if not look.devices and look.blindness and look.blindness.startswith(NO_SYSFS):
+        return Finding(
+            "chips",
+            Result.FAIL,
+            f"The chips cannot be seen: {look.blindness}.",
+            f"Mount the host's /sys (see {setting('--host-root')}).",
+        )
+    if not look.devices:
+        result = Result.SKIP if snapshot.backend.made_up else Result.FAIL
+        return Finding(
+            "chips",
+            result,
+            "No known TPU.",
+            f"Check {setting('--host-root')}, or add a new kind of chip with {setting('--pci-id')}.",
+        )
+    if unbound := [device.address for device in look.devices if not device.driver]:
+        fix = "Read the kernel's log for the cause, and bind the driver again or replace the node."
+        return Finding("chips", Result.FAIL, f"No driver for {', '.join(unbound)}.", fix)
+    first = look.devices[0]
+    return Finding("chips", Result.OK, f"{look.layout.chips} {first.generation.name}, on {first.driver}.")
+
+
+def procfs(snapshot: Snapshot) -> Finding:
+    scan = snapshot.scan
+    if snapshot.sensor.report.holders_are_pods:
+        return Finding("procfs", Result.SKIP, "Not used with --holders pods.")
+    if scan is None or not scan.processes:
+        return Finding("procfs", Result.FAIL, "It cannot be read, or lists no process.", _MOUNT_PROC)
+    if scan.hidden:
+        detail = f"The descriptors of {scan.hidden} of {scan.processes} processes are hidden."
+        return Finding("procfs", Result.FAIL, detail, _PRIVILEGES)
+    return Finding("procfs", Result.OK, f"The descriptors of all {scan.processes} processes are visible.")
+
+
+def holders(snapshot: Snapshot) -> Finding:
+    look = snapshot.look
+    if not look.devices:
+        return Finding("holders", Result.SKIP, "There are no chips.")
+    if look.blindness:
+        from_pods = snapshot.sensor.report.holders_are_pods
+        fix = (
+            "Check the path to the API and to the job's port 8431."
+            if from_pods
+            else f"{_MOUNT_PROC} {_PRIVILEGES}"
+        )
+        return Finding("holders", Result.FAIL, f"Who uses the chips cannot be seen: {look.blindness}.", fix)
+    if unknown := [device.address for device in look.devices if device.state is DeviceState.UNKNOWN]:
+        detail = f"{', '.join(unknown)} may be in use, but we cannot see by which process."
+        fix = "If a job runs, check that /proc is the host's. If none does, please send a --record timeline."
+        return Finding("holders", Result.WARN, detail, fix)
+    if not look.holders:
+        return Finding("holders", Result.OK, "No job is using the chips. They are read once one is.")
+    names = ", ".join(f"{h.name} (pid {h.pid})" if h.pid else h.name for h in look.holders)
+    if not all(device.holder for device in look.devices):
+        fix = f"Such a host is not read, unless you set {setting('--allow-idle-reads')}."
+        return Finding("holders", Result.WARN, f"Only some chips are in use, by {names}.", fix)
+    return Finding("holders", Result.OK, f"In use by {names}.")
+
+
+def vbar_agent(snapshot: Snapshot) -> Finding:
+    name, agent = "vBAR agent", snapshot.look.vbar_agent
+    if snapshot.backend.made_up:
+        return Finding(name, Result.SKIP, "Not used by the fake backend.")
+    if agent is None:
+        fix = "Look at the vbar-control-agent container of the node's device plugin pod."
+        return Finding(
+            name, Result.WARN, "No vbar_control_agent is visible, so a crash would go unseen.", fix
+        )
+    if agent.memory is None:
+        return Finding(name, Result.OK, "Running. Its memory is not visible without the host's cgroups.")
+    used, limit = agent.memory.anonymous, agent.memory.limit
+    if limit and used > snapshot.policy.vbar_memory_ratio * limit:
+        fix = "Nothing is read until it falls. `tpuguard headroom` raises the limit."
+        return Finding(name, Result.FAIL, f"It uses {used / limit:.0%} of its memory limit.", fix)
+    return Finding(name, Result.OK, f"Running, with {used >> 20} MiB of anonymous memory.")
+
+
+def collectors(snapshot: Snapshot) -> Iterator[Finding]:
+    if (scan := snapshot.scan) is None:
+        yield Finding("collectors", Result.SKIP, "They cannot be found without procfs.")
+        return
+    unguarded = [collector for collector in scan.collectors if not snapshot.is_guarded(collector)]
+    for collector in unguarded:
+        result = Result.WARN if collector.kind in _UNPROVEN else Result.FAIL
+        yield Finding("collectors", result, *describe(collector, snapshot))
+    if not scan.complete:
+        yield Finding("collectors", Result.WARN, "Some processes could not be examined.", _PRIVILEGES)
+    elif not unguarded:
+        detail = "None bypasses the gateway. The job itself is left alone: see `tpuguard status`."
+        yield Finding("collectors", Result.OK, detail)

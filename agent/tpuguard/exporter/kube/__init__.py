@@ -1,1 +1,0 @@
-"""This node's pods and Node, through the Kubernetes API."""

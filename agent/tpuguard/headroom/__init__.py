@@ -1,0 +1,1 @@
+"""A higher memory limit for the vBAR agent, with no restart."""

@@ -1,0 +1,220 @@
+"""What one entry shows, if anything."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+from tpuguard.logs.entry import RESTART, Entry
+from tpuguard.model.signatures import VBAR_AGENT_SPELLINGS, is_checksum_error
+
+LONGEST_QUOTE = 400
+# A longer name is another program's, such as that of a job's vbar_control_agent_client.cc.
+_WHOLE_NAME = VBAR_AGENT_SPELLINGS + r"(?!(?i:(?:ent)?[_-][a-z]))"
+
+
+class Kind(StrEnum):
+    OOM_KILL = auto()
+    SEGFAULT = auto()
+    # It aborted, was killed, could not start, or ended for a reason that is not given.
+    OTHER_CRASH = auto()
+    CHECKSUM_ERROR = auto()
+    STACK_FRAME = auto()
+    COLLECTOR = auto()
+    # A SIGSEGV banner names no program. Frames near it may.
+    ANYONES_SEGFAULT = auto()
+    # It may tell of a failure of the vBAR agent, in words that we do not know.
+    NOT_UNDERSTOOD = auto()
+    # The kernel has begun a report on it. That is harmless if a later line says that another was killed.
+    OOM_BEGUN = auto()
+    # These two come from a job's own log, and are only hints.
+    DEVICE_BUSY = auto()
+    AGENT_UNREACHABLE = auto()
+
+
+CRASHES = (Kind.OOM_KILL, Kind.SEGFAULT, Kind.OTHER_CRASH)
+# The witness of a line that follows a crash at any distance, and may be repeated for as long as it likes.
+AFTERMATH = "aftermath"
+
+
+@dataclass(frozen=True, slots=True)
+class Sign:
+    kind: Kind
+    # The line, cut down to the part that shows it.
+    quote: str
+    # Who tells of it. One crash has several witnesses, and each tells once.
+    witness: str = ""
+    pid: int | None = None
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    """A space may be missing, because a terminal that breaks a line there drops it."""
+    return re.compile(text.replace("AGENT", _WHOLE_NAME).replace(" ", " ?"))
+
+
+# The names of files and containers may go on after it.
+AGENT = re.compile(VBAR_AGENT_SPELLINGS)
+_NAMED = _pattern("AGENT")
+_PID = r"(?P<pid>[0-9]{1,9})"
+_FAULT = "(?:segfault at|general protection)"
+_TRAP = "trap (?:invalid opcode|divide error|int3|stack segment)"
+_UNIT = r"AGENT\.service: "
+_UNIT_EXIT = rf"{_UNIT}(?:Main|Control) process exited, code=\w{{1,9}}, status="
+# Only these words may come between the name and its end, so that another container's end is never taken.
+_THEN = (
+    r"(?<![,\w])AGENT(?![\[\]])(?i:\W|container|process|was|has|reason|exited|terminated|with|error){1,24}"
+)
+_CODE = r"(?i:exit(?:ed)?[\s_]?(?:with )?(?:code|status))\W{0,3}"
+
+_BY_PID = (
+    # Not "Kill process" or "invoked oom-killer", which may name another process than the one that dies.
+    (Kind.OOM_KILL, _pattern(rf"(?:Killed|reaped) process {_PID},? (?:UID \d{{1,9}}, )?\(AGENT")),
+    (Kind.OOM_KILL, _pattern(rf"(?:victim process: |,task=)AGENT, pid[:=] {_PID}")),
+    (Kind.SEGFAULT, _pattern(rf"AGENT\[{_PID}\]:? {_FAULT}")),
+    (Kind.OTHER_CRASH, _pattern(rf"AGENT\[{_PID}\]:? {_TRAP}")),
+    # The kernel names the thread, which may have a name of its own.
+    (Kind.SEGFAULT, _pattern(rf"\[{_PID}\]:? {_FAULT}[^\[]{{0,150}}in AGENT")),
+    (Kind.OTHER_CRASH, _pattern(rf"\[{_PID}\]:? {_TRAP}[^\[]{{0,150}}in AGENT")),
+)
+# The first that matches decides. Exit codes 0 and 143, and SIGTERM, are those of an orderly stop.
+_BY_WORDS = (
+    (Kind.OOM_KILL, "pod", _pattern(r"Container \S{0,99}AGENT ended with exit code \w{1,9} \(OOMKilled")),
+    (Kind.SEGFAULT, "pod", _pattern(r"Container \S{0,99}AGENT ended with exit code 139")),
+    (Kind.OTHER_CRASH, "pod", _pattern(r"Container \S{0,99}AGENT ended with exit code (?!143)[1-9]")),
+    (Kind.SEGFAULT, "exit", _pattern(rf"{_UNIT_EXIT}(?:139|11/SEGV)")),
+    (Kind.OTHER_CRASH, "exit", _pattern(rf"{_UNIT_EXIT}(?!143|15/TERM)[1-9]")),
+    (Kind.OOM_KILL, "result", _pattern(rf"{_UNIT}Failed with result 'oom-kill'")),
+    (Kind.OTHER_CRASH, "result", _pattern(rf"{_UNIT}Failed with result '(?:core-dump|timeout|watchdog)")),
+    (Kind.OOM_KILL, "unit", _pattern(rf"{_UNIT}A process of this unit has been killed by the OOM killer")),
+    (Kind.OTHER_CRASH, "core", _pattern(r"\(AGENT\) of user \d{1,9} (?:dumped core|terminated abnormally)")),
+    (Kind.OOM_KILL, "supervisor", _pattern(rf"{_THEN}OOM(?i:-? killed)(?!\W{{1,3}}false)")),
+    (Kind.SEGFAULT, "supervisor", _pattern(rf"{_THEN}{_CODE}139\b|Segmentation fault.{{0,99}}AGENT")),
+    (Kind.OTHER_CRASH, "supervisor", _pattern(rf"{_THEN}{_CODE}13[2-7]\b")),
+    (Kind.OTHER_CRASH, AFTERMATH, _pattern(rf"{_UNIT}(?:Failed (?:with|at|to [rs])|Start request repeated)")),
+    (Kind.OTHER_CRASH, AFTERMATH, _pattern(rf"{_UNIT}Active: (?:failed|activating \(auto-restart)")),
+    (Kind.OTHER_CRASH, AFTERMATH, _pattern(r"(?:Failed to start|Dependency failed for) AGENT")),
+    (Kind.OTHER_CRASH, AFTERMATH, _pattern(r"restarting failed container(?:=| | spec.containers\{)AGENT")),
+    (Kind.OTHER_CRASH, AFTERMATH, _pattern(r"AGENT is waiting: CrashLoopBackOff")),
+    (Kind.OOM_BEGUN, "", _pattern(r"AGENT invoked oom-killer|Kill process \d{1,9} \(AGENT|Comm: AGENT")),
+)
+_BY_ANYONE = (
+    (Kind.STACK_FRAME, "", _pattern("MetricsReadFromVBAR|VBARControlHelper::")),
+    (Kind.DEVICE_BUSY, "", _pattern(r"/dev/(?:vfio/|accel)\d{1,9}\W{0,4}Device or resource busy")),
+    (Kind.DEVICE_BUSY, "", _pattern(r"(?:TPU is|libtpu.so) already in use by")),
+    (
+        Kind.AGENT_UNREACHABLE,
+        "",
+        _pattern(r"(?i)(?:failed to connect|refused).{0,150}(?::8353\b|vbar\.sock)"),
+    ),
+    (Kind.AGENT_UNREACHABLE, "", _pattern(r"(?i)(?::8353\b|vbar\.sock).{0,150}refused")),
+)
+_BANNER = _pattern(r"(?:\*\*\*|[Rr]eceived|[Cc]aught)(?: signal)? SIG(SEGV|ABRT|ILL|BUS|FPE)|SIG(SEGV): segm")
+_NAMES_VBAR = re.compile(r"(?i)vbar")
+_FAILURE = re.compile(
+    r"(?i)\b(?:kill(?:ed|er|ing)?|crash\w*|fail(?:ed|s|ing|ure)?|error|fatal|panic\w*|(?:seg)?faults?|traps?"
+    r"|abort\w*|dumped|core.?dump\w*|died|dead|oom|oomkill\w*|out of memory|exit(?:ed|code)?|terminated"
+    r"|sig(?:segv|abrt|kill|bus|ill)|signal|restart(?:ed|ing| job)|back-?off|blocked for|hung"
+    r"|unhealthy|ANOM_ABEND|terminate called|bad_alloc|F\d{4}(?= \d\d:))\b"
+)
+_ORDERLY = _pattern(r"status=(?:0/|143|15/TERM)|AGENT ended with exit code (?:0|143) ")
+# A pager may have cut the line before the name, or journald lost it. kubectl's table of pods and a state that
+# was picked out with jsonpath do not say which container it was.
+_NAMELESS = re.compile(
+    r'ut of memory: K[^)]{0,60}$|Missed \d{1,9} kernel messages|\{"terminated":\{'
+    r"|tpu-device-plugin-\w{1,9} \d/\d (?:OOMKilled|Error|CrashLoopBackOff|\w{1,30} [1-9])"
+    # crictl's table counts the restarts, and does not say why.
+    r"|Running vbar-control-agent [1-9]"
+)
+# A pasted command quotes what it searches for.
+_COMMAND = re.compile(r"(?:^|[\s/|])(?:[ez]?grep|findstr|gcloud|Select-String) |Payload[\w.]{0,30}(?::\S|=~)")
+_QUOTED = re.compile("\"[^\"]*\"|'[^']*'")
+# Serial payloads can spell out their line ends.
+_LINE_END = re.compile(r"[\r\n]+|(?:\\r)?\\n")
+_EXITS = {"exit: OOMKilled": Kind.OOM_KILL, "exit: Segfault": Kind.SEGFAULT}
+# While these alerts fire, tpuguard's log could miss a crash, or already tells of a missing vBAR agent.
+_DOUBTFUL_ALERTS = ("AgentBlind", "SensorDown", "VbarAgentMissing")
+
+
+def worth_a_look(text: str) -> bool:
+    """A quick test that every sign passes, except in the vBAR agent's own log.
+
+    A crash needs no space here, which a broken line could lose.
+    """
+    return (
+        "vbar" in text.lower()
+        or "hecksum" in text
+        or "SIG" in text
+        or ":8353" in text
+        or "resource busy" in text
+        or "already in use" in text
+        or "tpu-device-plugin-" in text
+        or "kernel messages" in text
+        or '{"terminated":' in text
+        or (")" not in text and "ut of memory: K" in text)
+    )
+
+
+def signs_in(entry: Entry, file_is_the_agents: bool = False) -> list[Sign]:
+    if entry.notice:
+        return list(_own_signs(entry))
+    by_agent = bool(AGENT.search(entry.program)) if entry.program else file_is_the_agents
+    if not by_agent and not worth_a_look(entry.text):
+        return []
+    lines = (
+        " ".join(line.split())
+        for line in _LINE_END.split(entry.text)
+        if worth_a_look(line) or (by_agent and _FAILURE.search(line))
+    )
+    return [sign for line in lines for sign in _line_signs(line, by_agent)]
+
+
+def _line_signs(line: str, by_agent: bool) -> list[Sign]:
+    def sign(kind: Kind, match: re.Match[str] | None, witness: str = "") -> Sign:
+        pid = match and match.groupdict().get("pid")
+        return Sign(kind, _quote(line, match.start() if match else 0), witness, int(pid) if pid else None)
+
+    if command := _COMMAND.search(line):
+        line = line[: command.start()] + _QUOTED.sub("", line[command.start() :])
+    named = _NAMED.search(line)
+    matches = [(kind, each) for kind, pattern in _BY_PID if named for each in pattern.finditer(line)]
+    # Two patterns may match one report.
+    if by_pid := {each["pid"]: sign(kind, each, "kernel") for kind, each in matches}:
+        return list(by_pid.values())
+    if banner := _BANNER.search(line):
+        segfault = "SEGV" in banner.groups()
+        if by_agent or named:
+            return [sign(Kind.SEGFAULT if segfault else Kind.OTHER_CRASH, banner, "banner")]
+        if segfault:
+            return [sign(Kind.ANYONES_SEGFAULT, banner, "banner")]
+    for kind, witness, pattern in _BY_WORDS + _BY_ANYONE if named else _BY_ANYONE:
+        if match := pattern.search(line):
+            return [sign(kind, match, witness)]
+    if is_checksum_error(line) and (match := re.search("metrics ?data", line)):
+        return [sign(Kind.CHECKSUM_ERROR, match)]
+    vbar = None if command else _NAMES_VBAR.search(line)
+    if ((vbar or by_agent) and _FAILURE.search(line) and not _ORDERLY.search(line)) or _NAMELESS.search(line):
+        return [sign(Kind.NOT_UNDERSTOOD, vbar)]
+    return []
+
+
+def _own_signs(entry: Entry) -> Iterator[Sign]:
+    assert entry.notice
+    notice, quote = entry.notice, _quote(entry.text, 0)
+    if notice.name in ("UnguardedCollector", RESTART):
+        yield Sign(Kind.COLLECTOR, quote)
+    elif notice.name == "VbarAgentCrashed":
+        # The line that resolves the alert may be the first to have the reason.
+        kind = next((kind for words, kind in _EXITS.items() if words in entry.text), Kind.OTHER_CRASH)
+        first = notice.firing and not notice.repeats and notice.total <= 1
+        yield Sign(kind, quote, AFTERMATH if not first else "event" if notice.is_event else "alert")
+    elif notice.name == "ChecksumError" and (notice.firing or notice.repeats):
+        own_read = not notice.is_event and is_checksum_error(entry.text)
+        yield Sign(Kind.CHECKSUM_ERROR, quote, "" if own_read else "hearsay")
+    elif notice.name in _DOUBTFUL_ALERTS:
+        yield Sign(Kind.NOT_UNDERSTOOD, quote)
+
+
+def _quote(line: str, around: int) -> str:
+    start = max(0, min(around - LONGEST_QUOTE // 2, len(line) - LONGEST_QUOTE))
+    end = start + LONGEST_QUOTE
+    return "..." * (start > 0) + line[start:end] + "..." * (end < len(line))

@@ -1,0 +1,1 @@
+"""Capturing a profile at the right moment."""

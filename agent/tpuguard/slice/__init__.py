@@ -1,0 +1,1 @@
+"""Which host of a slice failed, and what happened."""

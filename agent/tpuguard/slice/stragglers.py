@@ -1,0 +1,61 @@
+"""Hosts whose use of their chips stays apart from the rest of their slice. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from tpuguard.slice.findings import Finding, Weight
+from tpuguard.slice.slices import in_step
+from tpuguard.slice.survey import Host
+
+_METRICS = {
+    "tpu_duty_cycle_ratio": "duty cycle",
+    "tpu_tensorcore_utilization_ratio": "TensorCore utilisation",
+}
+FEWEST_HOSTS = 3
+# Hosts take their readings at different moments, so a checkpoint sets any of them apart for one or two.
+READINGS_APART = 5
+LEAST_GAP = 0.10
+# A slice whose hosts all differ needs a wider gap: this many times their median distance from the middle.
+SPREADS = 5
+
+
+def stragglers(hosts: Sequence[Host]) -> Iterator[tuple[Host, Finding]]:
+    groups = defaultdict(list)
+    for host in hosts:
+        groups[in_step(host)].append(host)
+    for group in groups.values():
+        yield from _apart(group)
+
+
+def _apart(hosts: Sequence[Host]) -> Iterator[tuple[Host, Finding]]:
+    named: set[str] = set()
+    for metric, words in _METRICS.items():
+        series = [(host, host.status.recent_use.get(metric, [])) for host in hosts if host.status]
+        series = [(host, values) for host, values in series if len(values) >= READINGS_APART]
+        if len(series) < FEWEST_HOSTS:
+            continue
+        # For each reading, newest first: the middle of the hosts, and how far from it a host stands apart.
+        bands = []
+        for values in zip(*(reversed(values) for _, values in series), strict=False):
+            middle = median(values)
+            bands.append((middle, max(LEAST_GAP, SPREADS * median(abs(each - middle) for each in values))))
+        usual = median(middle for middle, _ in bands)
+        for host, own in series:
+            for sign in (1, -1):
+                pairs = zip(reversed(own), bands, strict=False)
+                apart = sum(sign * (value - middle) > gap for value, (middle, gap) in pairs)
+                if apart >= READINGS_APART and host.node not in named:
+                    named.add(host.node)
+                    yield host, _finding(host, words, median(own), usual, busier=sign > 0)
+
+
+def _finding(host: Host, words: str, own: float, usual: float, *, busier: bool) -> Finding:
+    meaning = "The others may be waiting for its chips." if busier else "Its chips may be waiting for input."
+    look_at = "throttling in `tpuguard status`" if busier else "its CPU, disk and network"
+    return Finding(
+        "Straggler",
+        Weight.SLOW,
+        f"Its {words} stays near {own:.0%}, and that of the slice near {usual:.0%}. {meaning}",
+        f"Look at {look_at} on {host.node}, and compare it with another host in `tpuguard profile`.",
+    )

@@ -1,0 +1,66 @@
+"""One timeline for all hosts, with the same event on many of them folded into one line. Pure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from tpuguard.model.state import Hold
+from tpuguard.slice.survey import Event, Host, jobset_of
+
+# Hosts ask their jobs every 30 s, so they may notice one thing that far apart.
+FOLD_SECONDS = 35.0
+# A crash is seen within a second, and the order of crashes matters.
+CRASH_FOLD_SECONDS = 2.0
+# Every job causes these as it starts and ends.
+_USUAL_HOLDS = {Hold.SETTLING, Hold.IDLE, Hold.PARTLY_HELD, Hold.HOLDER_EXITING, Hold.POD_CHANGING}
+_USUAL_HOLDS |= {Hold.NO_EXPORTER, Hold.CLOSE_ANNOUNCED}
+
+
+@dataclass
+class Line:
+    """`message` is the first host's. `nodes` is a set that keeps the order in which they had the event."""
+
+    time: datetime
+    until: datetime
+    slice: str
+    kind: str
+    subject: str
+    message: str
+    routine: bool
+    nodes: dict[str, None]
+    count: int = 0
+    # Some of the events had another message.
+    varied: bool = False
+    # New agents found the job running, so it did not start then.
+    found_running: bool = False
+
+
+def is_routine(event: Event) -> bool:
+    if event.kind == "hold":
+        return set(event.subject.split()) <= _USUAL_HOLDS
+    # The crash has an event of its own, with more in it.
+    return event.kind in ("reset", "started") or event.subject in ("RuntimeUnavailable", "VbarAgentCrashed")
+
+
+def timeline(slices: Mapping[str, Sequence[Host]]) -> list[Line]:
+    lines = []
+    for name, hosts in slices.items():
+        latest: dict[tuple[str, str, bool], Line] = {}
+        for event, node in sorted(((e, h.node) for h in hosts for e in h.events), key=lambda p: p[0].time):
+            subject = jobset_of(event) or event.subject
+            # Pods outside a JobSet have different names, and still start and end together.
+            unnamed = event.kind in ("job_start", "job_end") and not event.jobset
+            key = (event.kind, "" if unnamed else subject, event.is_start)
+            line = latest.get(key)
+            within = CRASH_FOLD_SECONDS if event.kind == "vbar_agent_crash" else FOLD_SECONDS
+            if not line or (event.time - line.until).total_seconds() > within:
+                line = Line(
+                    event.time, event.time, name, event.kind, subject, event.message, is_routine(event), {}
+                )
+                line.found_running = event.kind == "job_start" and not event.is_start
+                lines.append(line)
+                latest[key] = line
+            line.until, line.count = event.time, line.count + event.count
+            line.nodes[node] = None
+            line.varied |= event.message != line.message
+    return sorted(lines, key=lambda line: line.time)
