@@ -2,10 +2,11 @@
 
 import contextlib
 import itertools
+import operator
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tpuguard.sensor.host.files import read_bytes
@@ -17,6 +18,9 @@ PF_SIGNALED = 0x400
 PF_KTHREAD = 0x200000
 
 MAX_DESCRIPTORS = 16_384
+
+# The parent, flags, threads, start time and size, counting from the field after the name.
+_STAT_NUMBERS = operator.itemgetter(1, 6, 17, 19, 20)
 
 VANISHED = (FileNotFoundError, ProcessLookupError)
 
@@ -30,8 +34,8 @@ class Process:
     flags: int
     threads: int
     start_time: int
-    # Of its address space.
-    size: int
+    # Of its address space, which in a busy job is new at every look.
+    size: int = field(compare=False)
 
     @property
     def dying(self) -> bool:
@@ -57,12 +61,11 @@ class Procfs:
             return None
         # The name may itself contain ") ", so split at the last one.
         head, _, tail = stat.rpartition(") ")
-        fields = [*tail.split(), "0"]
+        fields = [*tail.split(maxsplit=21), "0"]
         if len(fields) < 21:
             return None
         name = head.partition("(")[2]
-        parent, flags, threads, start_time, size = (int(fields[n]) for n in (1, 6, 17, 19, 20))
-        return Process(pid, name, fields[0], parent, flags, threads, start_time, size)
+        return Process(pid, name, fields[0], *map(int, _STAT_NUMBERS(fields)))
 
     def scheduler_counters(self, pid: int) -> bytes | None:
         """They change whenever the process's first thread runs. A kernel may lack them, or print zeros."""
