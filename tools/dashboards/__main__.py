@@ -1,4 +1,4 @@
-"""Writes every dashboard to each folder named."""
+"""Writes every dashboard to the folder named."""
 
 import json
 import sys
@@ -9,13 +9,11 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from . import fleet, node
 
 
-def main(folders: list[str]) -> None:
+def main(folder: Path) -> None:
     for dashboard in (fleet.build(), node.build()):
         text = json.dumps(dashboard, cls=JSONEncoder, indent=2, sort_keys=True) + "\n"
-        for folder in map(Path, folders):
-            folder.mkdir(exist_ok=True)
-            (folder / f"{dashboard.uid}.json").write_text(text)
+        (folder / f"{dashboard.uid}.json").write_text(text)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(Path(sys.argv[1]))
