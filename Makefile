@@ -95,7 +95,8 @@ docs: $(VENV)/.dev
 	$(BIN)/python tools/reference.py docs/reference.md
 
 manifests: $(VENV)/.dev
-	$(BIN)/python -m tools.dashboards deploy/monitoring deploy/helm/tpuguard/dashboards
+	$(BIN)/python -m tools.dashboards deploy/helm/tpuguard/dashboards
+	$(BIN)/python -m tools.host_faults deploy/helm/tpuguard/files/check_agents.py
 	tools/rules.sh >deploy/monitoring/rules.yaml
 	tools/manifests.sh
 

@@ -13,8 +13,9 @@ from tests.support.jobs import in_pod
 from tests.support.process import eventually
 from tests.test_cluster_signals import GKE, lose_the_api, start, tell, vbar_pod
 from tpuguard.exporter.alerts.book import Book
-from tpuguard.exporter.cluster.events import HOST_FAULTS, write_host_condition
+from tpuguard.exporter.cluster.events import write_host_condition
 from tpuguard.kube.cluster import HOST_CONDITION, Node
+from tpuguard.model.alerts import ALERTS, Role, has_role
 from tpuguard.model.state import Reach
 from tpuguard.sensor.reach import ReachCheck
 from tpuguard.sim import replies
@@ -182,7 +183,7 @@ def test_the_condition_and_the_event_follow_the_host_and_not_the_job(node, run_h
 
 def test_helm_test_fails_on_each_fault_of_a_host(node, run_agent):
     script = runpy.run_path(str(CHART / "files/check_agents.py"))
-    assert script["HOST_FAULTS"] == set(HOST_FAULTS)
+    assert script["HOST_FAULTS"] == {name for name in ALERTS if has_role(name, Role.HOST_CONDITION)}
     agent = run_agent()
     agent.page_when(lambda page: page.tensorcore)
     pods = [(f"agent-{n}", "node-1", f"127.0.0.1:{agent.port}") for n in range(25)]

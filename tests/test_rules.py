@@ -19,8 +19,8 @@ from tests.support.monitoring import (
     write_rules,
 )
 from tests.support.scraped import MINUTES, SCRAPERS, TENSORCORE, Agent, KubeNode, both_ways, stored
-from tpuguard.exporter.alerts.catalogue import CATALOGUE
 from tpuguard.exporter.metrics import METRICS
+from tpuguard.model.alerts import ALERTS
 
 CRASHES = "tpuguard_vbar_agent_crashes_total"
 FROM_ELSEWHERE = {"up", "kube_node_status_allocatable", "kube_node_status_condition"}
@@ -286,7 +286,7 @@ def test_rules_name_only_metrics_that_exist(rules):
     ours = {metric.name for metric in METRICS} | set(rules_in(rules, "record")) | {"ALERTS"}
     assert used_by(rules) - ours == FROM_ELSEWHERE
     verdicts = set(re.findall(r"tpuguard_alert{alert=\W+(\w+)", rules.read_text()))
-    assert set(FROM_AGENT) <= verdicts <= {alert.name for alert in CATALOGUE}
+    assert set(FROM_AGENT) <= verdicts <= set(ALERTS)
     assert all(f"`{name}" in (ROOT / "docs/monitoring.md").read_text() for name in FROM_ELSEWHERE)
 
 
@@ -300,7 +300,7 @@ def test_only_the_loss_of_the_vbar_agent_pages_and_held_but_idle_is_off(rules):
 def test_every_alert_of_the_rules_and_of_the_log_has_a_runbook_section(rules):
     sections = re.findall(r"^### (\w+)$", (ROOT / "docs/runbook.md").read_text(), re.M)
     alerts = rules_in(rules, "alert")
-    assert set(sections) == set(alerts) | {alert.name for alert in CATALOGUE}
+    assert set(sections) == set(alerts) | set(ALERTS)
     for name, rule in alerts.items():
         assert rule["annotations"]["runbook_url"] == f"docs/runbook.md#{name.lower()}"
         assert rule["annotations"]["summary"]

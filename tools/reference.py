@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from tpuguard.commands.options import EXPORTER_FLAGS, OPTIONS, SENSOR_FLAGS, STATE_DIR
-from tpuguard.exporter.alerts.catalogue import CATALOGUE
 from tpuguard.exporter.alerts.holds import HOLDS
 from tpuguard.exporter.jobs.table import HISTOGRAMS
 from tpuguard.exporter.metrics import METRICS, READ_DURATION
+from tpuguard.model.alerts import ALERTS
 
 
 def table(head: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
@@ -67,7 +67,7 @@ With `--runtime-histograms`, where the job reports them. `size` is the runtime's
 
 The [runbook](runbook.md) has a section for each.
 
-{table(("`alert`", "Severity", "What to do"), ((code(a.name), a.severity, a.action) for a in CATALOGUE))}
+{table(("`alert`", "Severity", "What to do"), ((code(n), a.severity, a.action) for n, a in ALERTS.items()))}
 """
 
 

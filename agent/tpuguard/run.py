@@ -17,6 +17,8 @@ from tpuguard.sensor.wiring import Sensor
 class Agent:
     """`running` gives the halves their threads. A simulation calls `step` instead."""
 
+    half = "exporter"
+
     def __init__(
         self,
         settings: Settings,

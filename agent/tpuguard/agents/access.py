@@ -13,7 +13,7 @@ from kubernetes.config.kube_config import load_kube_config
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_before_delay
 
 from tpuguard.agents.fan_out import MOST_AT_ONCE
-from tpuguard.kube.api import Api, ApiError, Json
+from tpuguard.kube.api import Api, ApiError, Fault, Json
 from tpuguard.process.errors import SetupError, UnreachableError
 
 PAGE_SIZE = 250
@@ -24,10 +24,11 @@ PATIENCE = 20.0
 class ClusterError(UnreachableError):
     """`status` is the HTTP status, or 0 when no answer came. `cause` is the server's or network's text."""
 
-    def __init__(self, message: str, status: int, cause: str) -> None:
+    def __init__(self, message: str, status: int = 0, cause: str = "", fault: Fault | None = None) -> None:
         super().__init__(message)
         self.status = status
         self.cause = cause
+        self.fault = fault
 
 
 def _asked_to_wait(error: BaseException | None) -> float:
@@ -120,4 +121,4 @@ class Access(Api):
             message = (
                 f"no answer from the API server at {self.server}: {cause}. Check --context and the network."
             )
-        return ClusterError(message, error.status, cause)
+        return ClusterError(message, error.status, cause, error.fault)

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from tpuguard.agents.access import Access, ClusterError
 from tpuguard.agents.client import MAX_STATUS_BYTES
 from tpuguard.agents.fan_out import fan_out
-from tpuguard.kube.api import Json
+from tpuguard.kube.api import Fault, Json
 from tpuguard.model.settings import Settings
 
 SELECTOR = "app.kubernetes.io/name=tpuguard,app.kubernetes.io/component=agent"
@@ -32,6 +32,8 @@ class Answer:
     problem: str = ""
     # The HTTP status of a refusal.
     status: int = 0
+    # Nothing came from the agent, as when a NetworkPolicy or a firewall is in the way.
+    blocked: bool = False
 
 
 def find_agents(access: Access, *, namespace: str = "", node: str = "") -> list[Agent]:
@@ -84,7 +86,9 @@ class Proxy:
             if error.status == HTTPStatus.FORBIDDEN:
                 self._refused.add(agent.namespace)
                 return refusal
-            return Answer(agent, problem=_problem(error, agent, path), status=error.status)
+            blocked = _why_blocked(error, agent)
+            problem = blocked or _problem(error, path)
+            return Answer(agent, problem=problem, status=error.status, blocked=bool(blocked))
         if not isinstance(document, dict) or document.get("version") != 1:
             return Answer(agent, problem=not_understood(path))
         return Answer(agent, document)
@@ -96,13 +100,12 @@ def ask_agents(access: Access, agents: Sequence[Agent], path: str) -> Iterator[A
     return fan_out(lambda agent: proxy.ask(agent, path), agents, at_once=32, progress="Asking the agents")
 
 
-def _problem(error: ClusterError, agent: Agent, path: str) -> str:
-    cause = error.cause.lower()
-    if error.status == HTTPStatus.NOT_FOUND:
-        return f"tpuguard's pod has gone, or is too old to serve {path}."
-    if "connection refused" in cause and error.status:
+def _why_blocked(error: ClusterError, agent: Agent) -> str | None:
+    # The API server tells how its own connection failed only in words.
+    cause = error.cause.lower() if error.status else ""
+    if "connection refused" in cause:
         return "tpuguard's pod refuses connections. It may be restarting."
-    if "timeout" in cause and "connecttimeout" not in cause:
+    if error.fault is Fault.TIMED_OUT or "timeout" in cause:
         return (
             "tpuguard did not answer in time. Its node may be down, or a NetworkPolicy or firewall may keep "
             f"the API server from port {agent.port}."
@@ -110,9 +113,13 @@ def _problem(error: ClusterError, agent: Agent, path: str) -> str:
     if "error trying to reach service" in cause:
         # The rest of its text has the pod's address, which would keep such hosts from being folded.
         return f"the API server cannot reach tpuguard's pod: {error.cause.rpartition(': ')[2]}."
-    if "decodeerror" in cause:
-        return not_understood(path)
-    return str(error)
+    return None
+
+
+def _problem(error: ClusterError, path: str) -> str:
+    if error.status == HTTPStatus.NOT_FOUND:
+        return f"tpuguard's pod has gone, or is too old to serve {path}."
+    return not_understood(path) if error.fault is Fault.GARBLED else str(error)
 
 
 def not_understood(path: str) -> str:

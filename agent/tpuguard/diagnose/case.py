@@ -7,13 +7,13 @@ from datetime import date, datetime
 
 from msgspec.structs import replace
 
+from tpuguard.logs import sources
 from tpuguard.logs.entry import Entry, Scope
 from tpuguard.logs.signs import AGENT, Kind, Sign, signs_in, worth_a_look
 
 SIGNS_KEPT = 2000
 SIGNS_COMPARED = 100_000
 MOST_SPANS = 10_000
-MOST_PROBLEMS = 5
 
 # A node's name and its instance id. An entry may give both, either or neither.
 Origin = tuple[str, str]
@@ -38,27 +38,12 @@ class Span:
 
 
 @dataclass(eq=False)
-class Source:
-    """A file, a member of an archive, or a query."""
-
-    name: str
-    form: str = "text"
+class Source(sources.Source):
     # Whether its name says that it is the vBAR agent's own log.
     is_the_agents: bool = False
-    size: int = 0
-    # Whether anything in it had the shape of a log entry.
-    recognised: bool = False
-    # Why it may hide evidence. Past MOST_PROBLEMS it is too damaged for more to be listed.
-    problems: list[str] = field(default_factory=list)
-    too_damaged: bool = False
     spans: dict[Origin, Span] = field(default_factory=dict)
     # The start of a kill for memory whose victim has not been named yet.
     open_kill: "Sighting | None" = None
-
-    def note(self, problem: str) -> None:
-        self.too_damaged |= len(self.problems) >= MOST_PROBLEMS
-        if not self.too_damaged and problem not in self.problems:
-            self.problems.append(problem)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,11 +92,8 @@ class Case:
 
     def open(self, name: str, form: str = "text") -> Source:
         self._seen.clear()
-        self.sources.append(Source(name, form, _is_the_agents_log(name)))
+        self.sources.append(Source(name, form, is_the_agents=_is_the_agents_log(name)))
         return self.sources[-1]
-
-    def refuse(self, name: str, problem: str) -> None:
-        self.open(name).note(problem)
 
     def add(self, source: Source, entry: Entry) -> None:
         source.size += 1

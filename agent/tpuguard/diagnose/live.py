@@ -35,7 +35,7 @@ def search(logging: CloudLogging, context: Context, on_step: Callable[[str], obj
     except QueryError as error:
         nodes, problem = [], str(error)
     if problem:
-        lookup.refuse("finding the nodes", problem)
+        lookup.open("finding the nodes").note(problem)
     cases = {host_name(node): Case(Scope(node, context.window)) for node in nodes}
     for name, query in queries.evidence(context, nodes).items() if nodes else ():
         on_step(name)

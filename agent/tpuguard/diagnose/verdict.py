@@ -1,6 +1,5 @@
 """A case -> what it means for each node. Pure."""
 
-import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,7 +11,6 @@ from tpuguard.diagnose.case import SIGNS_COMPARED, SIGNS_KEPT, Case, Sighting
 from tpuguard.diagnose.nodes import Evidence, by_node
 from tpuguard.logs.entry import RESTART, Scope
 from tpuguard.logs.signs import AFTERMATH, CRASHES, Kind
-from tpuguard.model.signatures import MAY_BE_POLLING
 
 # tpuguard may take this long to notice a collector.
 SCAN_LAG = timedelta(minutes=5)
@@ -106,7 +104,7 @@ def _collector(
 ) -> tuple[str, str]:
     if stated:
         return stated, "--collector"
-    if any(MAY_BE_POLLING not in each.sign.quote for each in pollers):
+    if any(each.entry.notice and not each.entry.notice.may_not_poll for each in pollers):
         return "yes", "tpuguard's alerts"
     answer = ask(evidence.node) if evidence.crashes else None
     if pollers and answer in (None, "unknown"):
@@ -135,10 +133,10 @@ def _collectors(scope: Scope, evidence: Evidence) -> list[Sighting]:
 
 
 def _subject(alert: Sighting) -> str:
-    """The collector that an alert is about. Its process id may have changed by the time that it ends."""
-    if alert.entry.notice and alert.entry.notice.name == RESTART:
-        return RESTART
-    return "".join(re.findall(r"Process \d+ (\(.*?\)(?: in pod [\w/.-]*\w)?)", alert.sign.quote)[:1])
+    """The collector that an alert is about."""
+    notice = alert.entry.notice
+    assert notice
+    return RESTART if notice.name == RESTART else notice.collector
 
 
 def _crash_times(evidence: Evidence) -> list[datetime]:

@@ -5,15 +5,11 @@ from collections.abc import Iterator
 from tpuguard.doctor.finding import Finding, Result
 from tpuguard.exporter.alerts.of_collectors import describe
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.model.collectors import Kind
 from tpuguard.model.look import DeviceState
 from tpuguard.model.wording import setting
-from tpuguard.sensor.host.looks import NO_SYSFS
 
 _PRIVILEGES = "Run as root, with the capabilities SYS_PTRACE and DAC_READ_SEARCH and no AppArmor profile."
 _MOUNT_PROC = f"Mount the host's /proc (see {setting('--host-root')})."
-# For these we know only that the SDK is loaded.
-_UNPROVEN = (Kind.SDK, Kind.ML_DIAGNOSTICS)
 
 
 def sensor(snapshot: Snapshot) -> Finding:
@@ -28,7 +24,7 @@ def sensor(snapshot: Snapshot) -> Finding:
 
 def chips(snapshot: Snapshot) -> Finding:
     look = snapshot.look
-    if not look.devices and look.blindness and look.blindness.startswith(NO_SYSFS):
+    if look.lacks_sysfs:
         return Finding(
             "chips",
             Result.FAIL,
@@ -111,7 +107,7 @@ def collectors(snapshot: Snapshot) -> Iterator[Finding]:
         return
     unguarded = [collector for collector in scan.collectors if not snapshot.is_guarded(collector)]
     for collector in unguarded:
-        result = Result.WARN if collector.kind in _UNPROVEN else Result.FAIL
+        result = Result.FAIL if collector.known_to_poll else Result.WARN
         yield Finding("collectors", result, *describe(collector, snapshot))
     if not scan.complete:
         yield Finding("collectors", Result.WARN, "Some processes could not be examined.", _PRIVILEGES)

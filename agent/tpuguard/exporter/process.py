@@ -15,6 +15,8 @@ from tpuguard.wire.state_files import DIRECTIONS, REPORT, Reader, Writer
 
 
 class ExporterProcess:
+    half = "exporter"
+
     def __init__(self, settings: Settings, state_dir: Path, emit: Callable[[Notice], None]) -> None:
         self._writer = Writer(state_dir, DIRECTIONS)
         saved = Reader(state_dir, HISTORY).read()

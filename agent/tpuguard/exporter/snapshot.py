@@ -30,7 +30,6 @@ class Sources:
     cluster: Cluster = field(default_factory=Cluster)
     # Thread -> the unexpected error that its last run ended in.
     faults: Mapping[str, str] = field(default_factory=dict)
-    ended_pods: Mapping[Identity, EndedPod] = field(default_factory=dict)
     observe_only: bool = False
     node_name: str = ""
     bad_link_score: int = 1
@@ -63,7 +62,6 @@ class Snapshot:
     node: Node
     node_name: str
     bad_link_score: int
-    ended_pods: Mapping[Identity, EndedPod]
     workloads: tuple[Workload, ...]
     # The job that has every chip. It has no name if there is none.
     owner: Workload
@@ -74,6 +72,8 @@ class Snapshot:
     gateway: GatewayState | None
     # The upstream reply that the host samples came from, where there is one.
     reply: bytes | None
+    # Only a snapshot that is being judged has this.
+    ended_pods: Mapping[Identity, EndedPod] = field(default_factory=dict)
     # Only a snapshot for a scrape has these.
     chip_seconds: Mapping[Account, float] = field(default_factory=dict)
     alerts: frozenset[str] = frozenset()
@@ -150,7 +150,6 @@ def assemble(sensor: SensorView, sources: Sources, now: float) -> Snapshot:
         node=_node(sources, look),
         node_name=sources.node_name,
         bad_link_score=sources.bad_link_score,
-        ended_pods=sources.ended_pods if cluster.pods is not None else {},
         workloads=workloads(sources.jobs, cluster.pods or ()),
         owner=Workload() if sensor.problem else sole_owner(look, sources.jobs, cluster.pods or ()),
         vbar_container=vbar[1] if vbar else None,

@@ -4,7 +4,6 @@ from dataclasses import asdict
 from typing import Any
 
 from tpuguard import __version__
-from tpuguard.exporter.alerts.alert import Alert
 from tpuguard.exporter.alerts.book import Entry
 from tpuguard.exporter.alerts.holds import meaning
 from tpuguard.exporter.jobs.metrics import ERROR_KINDS
@@ -12,6 +11,7 @@ from tpuguard.exporter.jobs.recent_use import RecentUse
 from tpuguard.exporter.jobs.results import JobResult
 from tpuguard.exporter.metrics import node_labels
 from tpuguard.exporter.snapshot import Snapshot
+from tpuguard.model.alerts import Alert
 from tpuguard.model.collectors import Collector
 from tpuguard.model.look import Device
 from tpuguard.model.samples import Outcome, Sample

@@ -3,30 +3,24 @@
 import contextlib
 import socket
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tpuguard import __version__
 from tpuguard.exporter import prometheus
-from tpuguard.exporter.alerts import book
-from tpuguard.exporter.alerts.announcer import Announcer, describe_sensor
+from tpuguard.exporter.alerts.announcer import describe_sensor
 from tpuguard.exporter.cluster import events
 from tpuguard.exporter.directions import directions
 from tpuguard.exporter.gateway.sdk import sdk_answer
 from tpuguard.exporter.gateway.server import Gateway
 from tpuguard.exporter.history.keeper import History
 from tpuguard.exporter.http import HttpServer, listen
-from tpuguard.exporter.jobs.chip_time import ChipTime
-from tpuguard.exporter.jobs.chip_use import chip_use
-from tpuguard.exporter.jobs.ended_pods import PodMemory, follow_pods
 from tpuguard.exporter.jobs.grouping import group
-from tpuguard.exporter.jobs.recent_use import RecentUse, follow_use
 from tpuguard.exporter.jobs.runtime_source import WORKERS, RuntimeSource
+from tpuguard.exporter.judge import Judge
 from tpuguard.exporter.routes import Document, Routes, seconds_in
 from tpuguard.exporter.sensor_link import SensorLink, SensorView
 from tpuguard.exporter.shares import Budgets
 from tpuguard.exporter.snapshot import Snapshot, Sources, assemble
-from tpuguard.exporter.status import status
 from tpuguard.exporter.tls import Certificate
 from tpuguard.kube.cluster import Cluster
 from tpuguard.model.latest import Clock
@@ -60,31 +54,25 @@ class Exporter:
         self._emit = emit
         self._clock = clock
         self._node_name = settings.node_name or socket.gethostname()
-        self._history = history or History()
-        self._pods = PodMemory({}, {})
-        self._recent_use = RecentUse()
+        self._judge = judge = Judge(emit, history or History(), clock)
         self.sensor = SensorLink(hear, settings.policy, clock)
         self.kubernetes = self._connect(on_cluster_news)
         self._cluster = cluster or (self.kubernetes.cluster if self.kubernetes else Cluster)
         self.runtime = RuntimeSource(clock, histograms=settings.runtime_histograms)
-        self._chip_time = ChipTime(clock)
         has_gateway = settings.gateway_address or settings.gateway_listen
         self.gateway = Gateway(settings, self.snapshot, clock) if has_gateway else None
         documents: dict[str, Document] = {
             "/status": lambda _: self.status(),
-            "/history": lambda query: self._history.document(self._node_name, seconds_in(query, "since")),
+            "/history": lambda query: judge.history.document(self._node_name, seconds_in(query, "since")),
             "/sdk": lambda _: sdk_answer(self.snapshot()),
         }
-        self.routes = Routes(prometheus.registry(self._scraped), documents, self._not_live, self._not_ready)
+        registry = prometheus.registry(lambda: judge.for_a_scrape(self.snapshot()))
+        self.routes = Routes(registry, documents, self._not_live, self._not_ready)
         self.threads = Threads()
-        self._announcer = Announcer(emit)
         self._stepped_at = clock()
         # What the last judgement was made from, and when.
         self._judged: object = None
         self._judged_at = 0.0
-        self._judgement: tuple[book.Book, Snapshot] | None = None
-        # The uids of the pods whose metrics port answered then. Only a sensor without procfs needs to know.
-        self._serving: frozenset[str] = frozenset()
 
     @property
     def stuck(self) -> bool:
@@ -92,14 +80,14 @@ class Exporter:
 
     def directions(self) -> Directions:
         observe_only = self._settings.observe_only
-        return directions(self._cluster(), self._serving, self._clock(), observe_only=observe_only)
+        return directions(self._cluster(), self._judge.serving, self._clock(), observe_only=observe_only)
 
     def snapshot(self) -> Snapshot:
         sensor = self.sensor.view()
         return assemble(sensor, self._sources(sensor), self._clock())
 
     def status(self) -> dict[str, Any]:
-        return status(self.snapshot(), book.firing(self._announcer.book), self._recent_use)
+        return self._judge.status(self.snapshot())
 
     def step(self, *, alive: bool = True) -> None:
         """With `alive` false, the step is taken but does not count for the liveness probe."""
@@ -121,7 +109,10 @@ class Exporter:
         due = any(self._judged_at < each.due <= now for each in self.runtime.heard.values())
         if due or news != self._judged or now - self._judged_at >= QUIET_LOOKS * report.policy.look_period:
             self._judged, self._judged_at = news, now
-            self._judge(sensor, now)
+            sources = self._sources(sensor)
+            asking = not (report.backend.made_up or Hold.PAUSED in report.holds)
+            self.runtime.schedule(sources.jobs if asking else (), report.policy)
+            self._judge.update(assemble(sensor, sources, now))
 
     @contextlib.contextmanager
     def running(self) -> Iterator[Endpoint]:
@@ -160,39 +151,12 @@ class Exporter:
         certificate, key = self._settings.tls_cert_file, self._settings.tls_key_file
         return Certificate(certificate, key) if certificate and key else None
 
-    def _judge(self, sensor: SensorView, now: float) -> None:
-        sources, report = self._sources(sensor), sensor.report
-        asking = not (report.backend.made_up or Hold.PAUSED in report.holds)
-        self.runtime.schedule(sources.jobs if asking else (), report.policy)
-        if not sensor.problem:
-            self._pods = follow_pods(self._pods, sources.jobs, sources.cluster, now)
-        snapshot = assemble(sensor, replace(sources, ended_pods=self._pods.ended), now)
-        reached = (part.pod for result in snapshot.jobs if result.reached for part in result.job.parts)
-        self._serving = frozenset(pod.uid for pod in reached if pod and report.holders_are_pods)
-        self._chip_time.update(
-            chip_use(snapshot.look, snapshot.jobs, sources.cluster), report.policy.interval
-        )
-        self._recent_use = follow_use(self._recent_use, snapshot)
-        self._announcer.update(snapshot)
-        self._judgement = self._announcer.book, snapshot
-        self._history.update(snapshot, self._announcer.book)
-
-    def _scraped(self) -> Snapshot:
-        snapshot = self.snapshot()
-        # An alert that needs the sensor keeps its state in the log, but is not known to be true.
-        known = (each for each in book.firing(self._announcer.book) if each[1].applies)
-        alerts = frozenset(
-            a.name for a, _ in known if not (snapshot.sensor.problem and a.undecided(snapshot))
-        )
-        return replace(snapshot, chip_seconds=self._chip_time.totals(), alerts=alerts)
-
     def _sources(self, sensor: SensorView) -> Sources:
         cluster = self._cluster()
         return Sources(
             jobs=() if sensor.problem else group(sensor.report, cluster, self._settings),
             heard=self.runtime.heard,
             cluster=cluster,
-            ended_pods=self._pods.ended,
             node_name=self._node_name,
             bad_link_score=self._settings.bad_link_score,
             faults=self.threads.faults,
@@ -217,15 +181,8 @@ class Exporter:
         return works
 
     def _write_to_node(self, kubernetes: "Connection") -> float:
-        if not self._settings.no_events:
-            events.write_events(kubernetes.writer, self._announcer.book)
-        if namespaces := self._settings.pod_event_namespaces:
-            events.write_pod_events(kubernetes.writer, self.snapshot(), namespaces)
-        node = kubernetes.cluster().node
-        if node and self._settings.node_condition:
-            events.write_vbar_condition(kubernetes.writer, self._announcer.book, node)
-        if node and self._settings.host_condition and (judged := self._judgement):
-            events.write_host_condition(kubernetes.writer, *judged, node)
+        if judged := self._judge.latest:
+            events.publish(kubernetes.writer, self._settings, *judged)
         return self.sensor.policy.interval / 5
 
     def _announce(self, endpoint: Endpoint, job_endpoint: Endpoint | None) -> None:
@@ -240,5 +197,5 @@ class Exporter:
             f"{f', /sdk for jobs at {job_endpoint}' if job_endpoint else ''}"
             f"{', observe-only' if snapshot.policy.observe_only else ''}."
         )
-        self._announcer.introduced(snapshot.sensor)
-        self._emit(Notice("Started", Severity.INFO, message))
+        self._judge.announcer.introduced(snapshot.sensor)
+        self._emit(Notice("Started", Severity.INFO, message, facts={"half": "exporter"}))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterator, Mapping
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,16 @@ _UNAUTHORIZED = 401
 _MOST_REFUSAL_BYTES = 16 * 1024
 
 
+class Fault(Enum):
+    """Ways in which a request that was sent got no usable answer."""
+
+    TIMED_OUT = auto()
+    GARBLED = auto()
+
+
+_FAULTS = {urllib3.exceptions.ReadTimeoutError: Fault.TIMED_OUT, ValueError: Fault.GARBLED}
+
+
 class ApiError(Exception):
     """`action` is in RBAC's terms, as in "watch pods". `status` is 0 when no answer came.
 
@@ -34,11 +45,18 @@ class ApiError(Exception):
     """
 
     def __init__(
-        self, action: str, status: int, detail: str, explanation: str = "", retry_after: float = 0.0
+        self,
+        action: str,
+        status: int,
+        detail: str,
+        explanation: str = "",
+        retry_after: float = 0.0,
+        fault: Fault | None = None,
     ) -> None:
         super().__init__(detail[:300])
         self.action = action
         self.status = status
+        self.fault = fault
         self.explanation = explanation[:500]
         self.retry_after = min(max(retry_after, 0.0), LONGEST_RETRY_AFTER)
 
@@ -113,7 +131,8 @@ class Api:
                     )
                 yield response
         except (urllib3.exceptions.HTTPError, ApiException, OSError, ValueError) as error:
-            raise ApiError(action, 0, f"{type(error).__name__}: {error}") from None
+            fault = next((fault for kind, fault in _FAULTS.items() if isinstance(error, kind)), None)
+            raise ApiError(action, 0, f"{type(error).__name__}: {error}", fault=fault) from None
 
 
 def _explanation(refusal: urllib3.BaseHTTPResponse) -> str:

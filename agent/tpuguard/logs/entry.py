@@ -21,6 +21,13 @@ class OwnNotice(Struct, frozen=True):
     repeats: int = 0
     total: int = 0
     is_event: bool = False
+    # Of a crash: how Kubernetes says that the container ended.
+    exit_reason: str = ""
+    # Of an unguarded collector: which it is, whatever its process id, and whether it only has the SDK loaded.
+    collector: str = ""
+    may_not_poll: bool = False
+    # Of a checksum error: our own read met it, so no other log tells of the same one.
+    from_own_read: bool = False
 
 
 class Entry(Struct, gc=False):

@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
 
-from tpuguard.diagnose.case import Case, Source
 from tpuguard.logs.forms import read_text
+from tpuguard.logs.sources import Sink, Source
 
 MOST_FILES = 10_000
 DEEPEST_PACKING = 4
@@ -39,81 +39,83 @@ class _TooManyFilesError(Exception):
     """Ends the reading of every folder and archive at once."""
 
 
-def read_paths(case: Case, paths: Sequence[str], watch: Watch) -> None:
+def read_paths(sink: Sink[Any], paths: Sequence[str], watch: Watch) -> None:
     """Never raises for what a file holds. The path "-" is standard input."""
     # /var/log/containers links to the files of /var/log/pods, and each is read once.
     read: set[str] = set()
     try:
-        for path in (file for each in paths for file in _files_under(case, each)):
+        for path in (file for each in paths for file in _files_under(sink, each)):
             name = "standard input" if path == "-" else path
             if (real := os.path.realpath(path)) not in read:
                 read.add(real)
                 with (
-                    _naming_damage(case, name),
+                    _naming_damage(sink, name),
                     open(0 if path == "-" else path, "rb", closefd=path != "-") as file,
                 ):
-                    read_file(case, name, watch(name, file))
+                    read_file(sink, name, watch(name, file))
     except _TooManyFilesError:
-        case.refuse("The other files", f"only the first {MOST_FILES:,} files were read")
+        sink.open("The other files").note(f"only the first {MOST_FILES:,} files were read")
 
 
-def read_file(case: Case, name: str, packed: Any, depth: int = 0) -> None:
-    if len(case.sources) >= MOST_FILES:
+def read_file(sink: Sink[Any], name: str, packed: Any, depth: int = 0) -> None:
+    if len(sink.sources) >= MOST_FILES:
         raise _TooManyFilesError
-    with _naming_damage(case, name):
+    with _naming_damage(sink, name):
         file = io.BufferedReader(packed)
         head = file.peek()
         if depth > DEEPEST_PACKING:
-            case.refuse(name, f"it is packed more than {DEEPEST_PACKING} times over. Unpack it first")
+            sink.open(name).note(f"it is packed more than {DEEPEST_PACKING} times over. Unpack it first")
         elif decompress := _COMPRESSED.get(head[:3]):
-            read_file(case, name, decompress(file), depth + 1)
+            read_file(sink, name, decompress(file), depth + 1)
         elif head[257:262] == b"ustar" and b"\0" in head[:257]:
-            _read_tar(case, name, file, depth + 1)
+            _read_tar(sink, name, file, depth + 1)
         elif not head.startswith(b"PK\x03\x04"):
-            source = case.open(name)
-            read_text(case, source, _text(file, source))
+            source = sink.open(name)
+            read_text(sink, source, _text(file, source))
         elif depth or not file.seekable():
-            case.refuse(name, "a zip archive cannot be read from a pipe or another archive. Unpack it first")
+            sink.open(name).note(
+                "a zip archive cannot be read from a pipe or another archive. Unpack it first"
+            )
         else:
-            _read_zip(case, name, file)
+            _read_zip(sink, name, file)
 
 
-def _files_under(case: Case, path: str) -> Iterator[str]:
+def _files_under(sink: Sink[Any], path: str) -> Iterator[str]:
     if path == "-" or not os.path.isdir(path):
         yield path
         return
-    before = len(case.sources)
-    walk = os.walk(path, onerror=lambda error: case.refuse(error.filename, _cause(error)))
+    before = len(sink.sources)
+    walk = os.walk(path, onerror=lambda error: sink.open(error.filename).note(_cause(error)))
     for folder, folders, names in walk:
         folders.sort()
         for each in (os.path.join(folder, name) for name in sorted(names + folders)):
             if os.path.isfile(each):
                 yield each
             elif os.path.islink(each) or not os.path.isdir(each):
-                case.refuse(each, "it is not a regular file. Name it by itself to have it read")
-    if len(case.sources) == before:
-        case.refuse(path, "the folder has no files that were not read already")
+                sink.open(each).note("it is not a regular file. Name it by itself to have it read")
+    if len(sink.sources) == before:
+        sink.open(path).note("the folder has no files that were not read already")
 
 
-def _read_tar(case: Case, name: str, file: IO[bytes], depth: int) -> None:
+def _read_tar(sink: Sink[Any], name: str, file: IO[bytes], depth: int) -> None:
     with tarfile.open(fileobj=file, mode="r|") as archive:
         for member in archive:
             if member.isfile():
-                read_file(case, f"{name}/{member.name}", archive.extractfile(member), depth)
+                read_file(sink, f"{name}/{member.name}", archive.extractfile(member), depth)
             elif not member.isdir():
-                case.refuse(f"{name}/{member.name}", "it is a link or a device, and not a file")
+                sink.open(f"{name}/{member.name}").note("it is a link or a device, and not a file")
         # tarfile stops without a word at a damaged header. A whole archive ends in zeros and nothing else.
         zeros = {not block.strip(b"\0") for block in iter(lambda: archive.fileobj.read(2**16), b"")}
         if zeros != {True}:
-            case.refuse(name, "the archive is cut off or damaged")
+            sink.open(name).note("the archive is cut off or damaged")
 
 
-def _read_zip(case: Case, name: str, file: IO[bytes]) -> None:
+def _read_zip(sink: Sink[Any], name: str, file: IO[bytes]) -> None:
     with zipfile.ZipFile(file) as archive:
         for member in archive.infolist():
             if not member.filename.endswith("/"):
-                with _naming_damage(case, inner := f"{name}/{member.filename}"):
-                    read_file(case, inner, archive.open(member), 1)
+                with _naming_damage(sink, inner := f"{name}/{member.filename}"):
+                    read_file(sink, inner, archive.open(member), 1)
 
 
 def _text(file: io.BufferedReader, source: Source) -> Iterator[str]:
@@ -126,11 +128,11 @@ def _text(file: io.BufferedReader, source: Source) -> Iterator[str]:
 
 
 @contextmanager
-def _naming_damage(case: Case, name: str) -> Iterator[None]:
+def _naming_damage(sink: Sink[Any], name: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
-        case.refuse(name, _cause(error))
+        sink.open(name).note(_cause(error))
 
 
 def _cause(error: Exception) -> str:

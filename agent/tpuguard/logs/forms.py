@@ -14,11 +14,11 @@ from typing import Any
 
 import yaml
 
-from tpuguard.diagnose.case import Case, Source
 from tpuguard.logs.cursor import LONGEST_ENTRY, Cursor
 from tpuguard.logs.lines import STAMP, Lines
 from tpuguard.logs.records import from_fields, from_record, role_of
 from tpuguard.logs.signs import worth_a_look
+from tpuguard.logs.sources import Sink, Source
 
 DEEPEST_YAML = 50
 
@@ -39,8 +39,8 @@ _DOCKER_KEYS = {"log", "stream", "time"}
 _decode_json = json.JSONDecoder().raw_decode
 
 
-def read_text(case: Case, source: Source, pieces: Iterator[str]) -> None:
-    _Reader(case, source, Cursor(pieces)).read()
+def read_text(sink: Sink[Any], source: Source, pieces: Iterator[str]) -> None:
+    _Reader(sink, source, Cursor(pieces)).read()
     if not source.problems and not source.recognised:
         unknown = "it is binary, or not in a form of log that tpuguard knows"
         source.note(
@@ -55,9 +55,9 @@ class _Reader:
     `_in_yaml_list` is true between the `items:` and the `kind:` of kubectl's YAML.
     """
 
-    def __init__(self, case: Case, source: Source, cursor: Cursor) -> None:
+    def __init__(self, sink: Sink[Any], source: Source, cursor: Cursor) -> None:
         self._source, self._cursor = source, cursor
-        self._emit = functools.partial(case.add, source)
+        self._emit = functools.partial(sink.add, source)
         self._lines = Lines(self._emit, source.note)
         self._table: tuple[str, list[str]] | None = None
         self._in_yaml_list = False

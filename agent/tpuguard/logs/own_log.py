@@ -4,41 +4,49 @@ import re
 from collections.abc import Mapping
 
 from tpuguard.logs.entry import RESTART, Entry, OwnNotice
-
-EVENT_REASONS = ("VbarAgentCrashed", "ChecksumError", "UnguardedCollector")
+from tpuguard.model.alerts import Role, has_role
+from tpuguard.model.old_words import fields_of_line
 
 _LINE = re.compile(
     r"[\d:]{8}Z (?:INFO|WARNING|ERROR|CRITICAL) +"
     r"(?:(?P<alert>\w+) (?P<state>firing|resolved)(?: on (?P<node>[\w.-]+))?(?: \([^)]*\))?: )?"
 )
-_REPEATS = re.compile(r"Repeats since the last line: ([0-9]{1,9})")
-_TOTAL = re.compile(r"This has happened ([0-9]{1,9}) times")
 
 
 def from_own_line(entry: Entry, message: str) -> None:
     """Completes the entry if the message is in the form that tpuguard uses on a terminal."""
     if head := _LINE.match(message):
         entry.node = head["node"] or entry.node
-        fields = head.groupdict("") | {"event": "Other"}
-        from_own_fields(entry, fields | {"repeats": "".join(_REPEATS.findall(message)[:1])})
+        from_own_fields(entry, head.groupdict("") | {"event": "Other"})
 
 
 def from_own_fields(entry: Entry, fields: Mapping[str, str]) -> None:
     """Completes the entry if these are the fields of one of tpuguard's lines or Events."""
-    get, event = fields.get, fields.get("event")
-    if get("reason") in EVENT_REASONS:
-        entry.notice = OwnNotice(fields["reason"], True, total=number(get("count")), is_event=True)
-    elif get("alert") and get("state") in ("firing", "resolved"):
-        repeats = number(get("repeats"))
-        total = 0 if repeats else number("".join(_TOTAL.findall(entry.text)[:1]))
-        entry.notice = OwnNotice(fields["alert"], get("state") == "firing", repeats, total)
-        entry.sees_crashes = True
-    elif event in ("Started", "Stopped") and entry.text.startswith("tpuguard "):
+    event, is_event = fields.get("event"), has_role(fields.get("reason", ""), Role.RACE)
+    if is_event or (fields.get("alert") and fields.get("state") in ("firing", "resolved")):
+        entry.notice = _alert(fields_of_line(entry.text) | dict(fields), is_event=is_event)
+        entry.sees_crashes |= not is_event
+    elif event in ("Started", "Stopped"):
         # The exporter keeps the alerts, and they outlast a restart of the sensor.
-        of_sensor = entry.program == "sensor" or "sensor started" in entry.text
-        entry.notice = OwnNotice("Other" if of_sensor else RESTART)
+        if half := fields.get("half") or fields_of_line(entry.text)["half"]:
+            entry.notice = OwnNotice("Other" if "sensor" in (half, entry.program) else RESTART)
     elif event in ("GateOpen", "GateHolding", "Other"):
         entry.notice, entry.sees_crashes = OwnNotice(event), event != "Other"
+
+
+def _alert(fields: Mapping[str, str], *, is_event: bool) -> OwnNotice:
+    repeats = 0 if is_event else number(fields.get("repeats"))
+    return OwnNotice(
+        name=fields["reason" if is_event else "alert"],
+        firing=is_event or fields["state"] == "firing",
+        repeats=repeats,
+        total=0 if repeats else number(fields.get("count" if is_event else "occurrences")),
+        is_event=is_event,
+        exit_reason=fields.get("exit_reason", "")[:64],
+        collector=fields.get("collector", "")[:400],
+        may_not_poll=fields["polls"] == "maybe",
+        from_own_read=fields["seen_by"] == "read" and not is_event,
+    )
 
 
 def number(value: object) -> int:

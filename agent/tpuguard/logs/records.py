@@ -32,6 +32,10 @@ _FIELDS = {
     "log": "logname transport",
     "shape": "apiversion severity level",
     **{name: name for name in ("alert", "state", "repeats", "event", "reason", "count")},
+    **{
+        name: name.replace("_", "")
+        for name in ("occurrences", "exit_reason", "collector", "polls", "seen_by", "half")
+    },
 }
 _ROLES = {name: role for role, names in _FIELDS.items() for name in names.split()}
 # Cloud Logging, Event exporters and watches put the record that matters under one of these.

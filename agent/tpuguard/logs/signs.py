@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from tpuguard.logs.entry import RESTART, Entry
+from tpuguard.model import alerts
 from tpuguard.model.signatures import VBAR_AGENT_SPELLINGS, is_checksum_error
 
 LONGEST_QUOTE = 400
@@ -130,9 +131,7 @@ _COMMAND = re.compile(r"(?:^|[\s/|])(?:[ez]?grep|findstr|gcloud|Select-String) |
 _QUOTED = re.compile("\"[^\"]*\"|'[^']*'")
 # Serial payloads can spell out their line ends.
 _LINE_END = re.compile(r"[\r\n]+|(?:\\r)?\\n")
-_EXITS = {"exit: OOMKilled": Kind.OOM_KILL, "exit: Segfault": Kind.SEGFAULT}
-# While these alerts fire, tpuguard's log could miss a crash, or already tells of a missing vBAR agent.
-_DOUBTFUL_ALERTS = ("AgentBlind", "SensorDown", "VbarAgentMissing")
+_EXITS = {"OOMKilled": Kind.OOM_KILL, "Segfault": Kind.SEGFAULT}
 
 
 def worth_a_look(text: str) -> bool:
@@ -200,17 +199,16 @@ def _line_signs(line: str, by_agent: bool) -> list[Sign]:
 def _own_signs(entry: Entry) -> Iterator[Sign]:
     assert entry.notice
     notice, quote = entry.notice, _quote(entry.text, 0)
-    if notice.name in ("UnguardedCollector", RESTART):
+    if notice.name in (alerts.UNGUARDED_COLLECTOR.name, RESTART):
         yield Sign(Kind.COLLECTOR, quote)
-    elif notice.name == "VbarAgentCrashed":
+    elif notice.name == alerts.VBAR_AGENT_CRASHED.name:
         # The line that resolves the alert may be the first to have the reason.
-        kind = next((kind for words, kind in _EXITS.items() if words in entry.text), Kind.OTHER_CRASH)
+        kind = _EXITS.get(notice.exit_reason, Kind.OTHER_CRASH)
         first = notice.firing and not notice.repeats and notice.total <= 1
         yield Sign(kind, quote, AFTERMATH if not first else "event" if notice.is_event else "alert")
-    elif notice.name == "ChecksumError" and (notice.firing or notice.repeats):
-        own_read = not notice.is_event and is_checksum_error(entry.text)
-        yield Sign(Kind.CHECKSUM_ERROR, quote, "" if own_read else "hearsay")
-    elif notice.name in _DOUBTFUL_ALERTS:
+    elif notice.name == alerts.CHECKSUM_ERROR.name and (notice.firing or notice.repeats):
+        yield Sign(Kind.CHECKSUM_ERROR, quote, "" if notice.from_own_read else "hearsay")
+    elif alerts.has_role(notice.name, alerts.Role.HIDES_CRASHES):
         yield Sign(Kind.NOT_UNDERSTOOD, quote)
 
 

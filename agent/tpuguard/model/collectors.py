@@ -48,6 +48,11 @@ class Collector:
     # The release of ML Diagnostics, on which the advice depends. It is empty if unknown.
     release: tuple[int, ...] = ()
 
+    @property
+    def known_to_poll(self) -> bool:
+        """Of the others we know only that the SDK is loaded, as it is by Ray for its chips' coordinates."""
+        return self.kind not in (Kind.SDK, Kind.ML_DIAGNOSTICS)
+
     def uses(self, gateway: str) -> bool:
         # Datadog's agent has its address built in.
         return self.kind is not Kind.DATADOG and is_gateway(self.address, gateway)

@@ -1,5 +1,6 @@
 """The host at one moment: its chips, their holders and the vBAR agent."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
@@ -170,13 +171,15 @@ class Look:
     lock: Lock = Lock.NOT_SOUGHT
     # When the device plugin last logged a checksum error.
     corruption_at: float | None = None
+    # The blindness is that sysfs cannot be read, so not even the chips are known.
+    lacks_sysfs: bool = False
 
-    @property
+    @functools.cached_property
     def layout(self) -> Layout:
         chips = math.ceil(sum(1 / device.generation.devices_per_chip for device in self.devices))
         return Layout(chips, len(self.devices), self.devices[0].generation.cores_per_device if chips else 1)
 
-    @property
+    @functools.cached_property
     def holders(self) -> tuple[Holder, ...]:
         return tuple({d.holder.identity: d.holder for d in self.devices if d.holder}.values())
 

@@ -22,7 +22,3 @@ def around_checksum_error(text: str) -> str:
     lowered = text.lower()
     start = max(0, min((lowered.find(mark) for mark in CHECKSUM_MARKS if mark in lowered), default=0) - 200)
     return ("..." if start else "") + text[start : start + 400].strip()
-
-
-# In our own alert about a process that has only loaded the SDK, as Ray does for its chips' coordinates.
-MAY_BE_POLLING = "may be polling"

@@ -5,7 +5,8 @@ import json
 import os
 import queue
 import threading
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 
@@ -35,6 +36,8 @@ class Notice:
     # An alert's line names these, so that it can be understood alone in a search of many nodes' logs.
     node: str = ""
     workload: str = ""
+    # Further keys of its JSON, so that no program has to read the message.
+    facts: Mapping[str, object] = field(default_factory=dict)
 
 
 BACKLOG = 1000
@@ -58,7 +61,7 @@ def as_json(notice: Notice, time: datetime) -> str:
         line["event"] = notice.name
     if notice.repeats:
         line["repeats"] = notice.repeats
-    return json.dumps(line)
+    return json.dumps({**line, **notice.facts})
 
 
 def as_text(notice: Notice, time: datetime) -> str:

@@ -15,6 +15,9 @@ WATCHDOG_PERIOD = 2.0
 
 
 class Service(Protocol):
+    # As its log names it. `tpuguard run` counts as the exporter, whose alerts it has.
+    half: str
+
     @property
     def stuck(self) -> bool: ...
 
@@ -35,7 +38,7 @@ def serve(make: Callable[[Callable[[Notice], None]], Service], log_format: str) 
         while not stop.wait(WATCHDOG_PERIOD if systemd else None):
             if not service.stuck:
                 _notify(systemd, b"WATCHDOG=1")
-    log.emit(Notice("Stopped", Severity.INFO, "tpuguard stopped."))
+    log.emit(Notice("Stopped", Severity.INFO, "tpuguard stopped.", facts={"half": service.half}))
     log.close()
 
 

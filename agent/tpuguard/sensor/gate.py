@@ -25,7 +25,7 @@ each read and records the read before it asks again, so no two reads are ever in
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from enum import StrEnum, auto
 
 from tpuguard.model.look import DeviceState, Lock, Look
 from tpuguard.model.samples import Outcome
@@ -43,7 +43,7 @@ LONGEST_BACKOFF_INTERVALS = 20
 JITTER_SHARE = 0.1
 
 
-class Wait(Enum):
+class Wait(StrEnum):
     """Reasons that are part of normal running, and so are not exported as holds."""
 
     INTERVAL = auto()
@@ -76,8 +76,12 @@ class Gate:
         return frozenset(device.state for device in self.look.devices)
 
     @functools.cached_property
+    def reasons_at_the_look(self) -> frozenset[Hold | Wait]:
+        return reasons(self, self.look.time)
+
+    @property
     def holds(self) -> frozenset[Hold]:
-        return frozenset(reason for reason in reasons(self, self.look.time) if isinstance(reason, Hold))
+        return frozenset(reason for reason in self.reasons_at_the_look if isinstance(reason, Hold))
 
 
 # Each row says when its reason applies. Only OLD_LOOK depends on the time now. The rest judge the look.

@@ -57,7 +57,7 @@ class Loop:
     def watch(self) -> None:
         with self._lock:
             latest = self._look()
-            reasons = gate.reasons(latest, latest.look.time)
+            reasons = latest.reasons_at_the_look
             if reasons == {Wait.OBSERVE_ONLY}:
                 self.state = gate.after_observed_turn(latest), readings.after_observed_turn(self.state[1])
         if not reasons:

@@ -19,6 +19,8 @@ EXPORTER_START_SECONDS = 10.0
 
 
 class SensorProcess:
+    half = "sensor"
+
     def __init__(self, settings: Settings, state_dir: Path, emit: Callable[[Notice], None]) -> None:
         self._emit = emit
         self._writer = Writer(state_dir, REPORT)
@@ -44,7 +46,7 @@ class SensorProcess:
             stack.callback(self._publish)
             stack.callback(self._sensor.close)
             message = f"tpuguard {__version__} sensor started. Alerts are in the exporter's log."
-            self._emit(Notice("Started", Severity.INFO, message))
+            self._emit(Notice("Started", Severity.INFO, message, facts={"half": self.half}))
             self._sensor.start(self._publish, self._publish)
             yield
 

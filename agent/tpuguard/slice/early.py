@@ -8,12 +8,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
+from tpuguard.model.alerts import Role, has_role
 from tpuguard.slice.findings import Finding, Weight
 from tpuguard.slice.slices import in_step, restarts
 from tpuguard.slice.survey import Event, Host
 
-# The runtime's errors, which every host of a stuck slice may report.
-SYMPTOMS = ("JobHung", "SliceError")
 # Events further apart than this belong to different incidents.
 INCIDENT_GAP = timedelta(minutes=5)
 # An end is seen within a second, but processes that were all killed at once take some seconds to go.
@@ -27,7 +26,7 @@ _Sign = tuple[Event, Host]
 
 
 def is_symptom(event: Event) -> bool:
-    return event.kind == "pod_failed" or (event.kind == "alert" and event.subject in SYMPTOMS)
+    return event.kind == "pod_failed" or (event.kind == "alert" and has_role(event.subject, Role.SYMPTOM))
 
 
 def early_hosts(hosts: Sequence[Host], now: datetime) -> Iterator[tuple[Host, Finding]]:

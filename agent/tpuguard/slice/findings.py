@@ -5,24 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import IntEnum, auto
 
-from tpuguard.exporter.alerts.catalogue import CATALOGUE
-from tpuguard.exporter.alerts.of_the_host import LEFTOVER_INTERVALS, MISSING_AGENT_INTERVALS
+from tpuguard.model.alerts import ALERTS, VBAR_AGENT_CRASHED, Role, has_role
 from tpuguard.model.state import Hold
 from tpuguard.slice.survey import Alert, Event, Host, Status
-
-# The alerts that blame their own host, with how many intervals pass before each fires.
-_DELAYS = {
-    "VbarAgentMissing": MISSING_AGENT_INTERVALS,
-    "LeftoverHolder": LEFTOVER_INTERVALS,
-    "JobStopped": 1,
-    "IciLinkUnhealthy": 1,
-    "ChipUnbound": 0,
-    "ChipMissing": 0,
-    "JobUsesGateway": 0,
-}
-# While one of these fires, the agent answers but can say nothing of its host.
-_UNSEEING = ("SensorDown", "AgentBlind", "NoChips")
-_ACTIONS = {alert.name: alert.action for alert in CATALOGUE}
 
 
 class Weight(IntEnum):
@@ -83,14 +68,16 @@ def _fired_at(alert: Alert, now: datetime) -> datetime | None:
 
 def _crashes(host: Host, status: Status, now: datetime) -> Iterator[Finding]:
     crashes = [event for event in host.events if event.kind == "vbar_agent_crash"]
-    alert = next((each for each in status.alerts if each.alert == "VbarAgentCrashed" and each.active), None)
+    alert = next(
+        (each for each in status.alerts if each.alert == VBAR_AGENT_CRASHED.name and each.active), None
+    )
     pollers = sorted({each.name for each in status.collectors or () if not each.guarded})
     suffix = f" Collectors that are not guarded run there: {', '.join(pollers[:5])}." if pollers else ""
     for event in crashes:
         lasts = alert and event is crashes[-1]
         step = _after_a_crash(host, event, bool(pollers))
         yield Finding(
-            "VbarAgentCrashed",
+            VBAR_AGENT_CRASHED.name,
             Weight.FAULT,
             event.message + suffix,
             step,
@@ -99,7 +86,7 @@ def _crashes(host: Host, status: Status, now: datetime) -> Iterator[Finding]:
         )
     if alert and not crashes:
         onset = _fired_at(alert, now)
-        yield Finding(alert.alert, Weight.FAULT, alert.message + suffix, _ACTIONS[alert.alert], onset)
+        yield Finding(alert.alert, Weight.FAULT, alert.message + suffix, ALERTS[alert.alert].action, onset)
 
 
 def _after_a_crash(host: Host, event: Event, polled: bool) -> str:
@@ -115,13 +102,13 @@ def _after_a_crash(host: Host, event: Event, polled: bool) -> str:
 
 def _alerts(host: Host, status: Status, start: datetime, now: datetime) -> Iterator[Finding]:
     def finding(name: str, message: str, fired: datetime | None, until: datetime | None) -> Finding:
-        delay = timedelta(seconds=min(_DELAYS[name] * status.agent.interval_seconds, 86400))
-        return Finding(name, Weight.FAULT, message, _ACTIONS[name], fired and fired - delay, until)
+        delay = timedelta(seconds=min(ALERTS[name].delay_intervals * status.agent.interval_seconds, 86400))
+        return Finding(name, Weight.FAULT, message, ALERTS[name].action, fired and fired - delay, until)
 
     # Each alert of the history that has not resolved yet.
     fired: dict[str, Event] = {}
     met: set[str] = set()
-    for event in (each for each in host.events if each.subject in _DELAYS):
+    for event in (each for each in host.events if has_role(each.subject, Role.SUSPECT)):
         if event.kind == "alert":
             fired.setdefault(event.subject, event)
         elif event.kind == "alert_resolved" and (began := fired.pop(event.subject, None)):
@@ -131,13 +118,13 @@ def _alerts(host: Host, status: Status, start: datetime, now: datetime) -> Itera
             yield finding(event.subject, words, start, event.time)
         met.add(event.subject)
     for alert in status.alerts:
-        if alert.alert in _DELAYS:
+        if has_role(alert.alert, Role.SUSPECT):
             # The history outlives an exporter's restart, and an alert's age does not.
             began = fired.pop(alert.alert, None)
             when = began.time if began else _fired_at(alert, now)
             yield finding(alert.alert, alert.message, when, None if alert.active else now)
-        elif alert.alert in _UNSEEING and alert.active:
-            yield Finding(alert.alert, Weight.UNSEEN, alert.message, _ACTIONS[alert.alert])
+        elif has_role(alert.alert, Role.UNSEEING) and alert.active:
+            yield Finding(alert.alert, Weight.UNSEEN, alert.message, ALERTS[alert.alert].action)
     for began in fired.values():
         yield finding(began.subject, began.message, began.time, began.time)
 

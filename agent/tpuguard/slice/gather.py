@@ -32,6 +32,7 @@ _LOST_AFTER = timedelta(seconds=50)
 class _Visit:
     host: Host
     forbidden: bool = False
+    blocked: bool = False
     # The least and the most that its clock can be ahead of ours.
     ahead: tuple[float, float] | None = None
 
@@ -107,7 +108,7 @@ def _visit(proxy: Proxy, scope: Scope, name: str, since: float, most_events: int
         host.status = msgspec.convert(answer.document, Status)
     except msgspec.ValidationError:
         host.problem = answer.problem or not_understood("/status")
-        return _Visit(host, forbidden=answer.status == HTTPStatus.FORBIDDEN)
+        return _Visit(host, forbidden=answer.status == HTTPStatus.FORBIDDEN, blocked=answer.blocked)
 
     asked_at = time.time()
     answer = proxy.ask(agent, "/history", since=f"{since:f}")
@@ -133,10 +134,11 @@ def _most_telling(events: list[Event], most: int) -> list[Event]:
 
 def _require_an_answer(visits: Sequence[_Visit]) -> None:
     """A dead node is a finding. Silence from every healthy one means that we cannot get through."""
-    problems = Counter(v.host.problem for v in visits if v.host.agent_pod and not v.host.not_ready_since)
+    problems = Counter(
+        (v.host.problem, v.blocked) for v in visits if v.host.agent_pod and not v.host.not_ready_since
+    )
     if problems and not any(visit.host.status for visit in visits):
-        problem = problems.most_common(1)[0][0]
-        blocked = any(sign in problem for sign in ("in time", "refuses", "cannot reach"))
+        problem, blocked = problems.most_common(1)[0][0]
         advice = " If the chart's NetworkPolicy is on, set networkPolicy.apiProxy.enabled=true." * blocked
         raise ClusterError(f"no agent answered through the API server's proxy: {problem}{advice}", 0, "")
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from tpuguard.model.alerts import Role, has_role
 from tpuguard.process.log import timestamp
-from tpuguard.slice.early import INCIDENT_GAP, SYMPTOMS, is_symptom
+from tpuguard.slice.early import INCIDENT_GAP, is_symptom
 from tpuguard.slice.slices import short_pools, slices
 from tpuguard.slice.survey import Host, Survey
 from tpuguard.slice.suspects import Suspect, relevant_from, suspects
@@ -38,7 +39,9 @@ def conclude(survey: Survey) -> Report:
         symptoms = (event for event in host.events if is_symptom(event) and event.time >= horizon)
         names = {event.subject if event.kind == "alert" else "PodFailed" for event in symptoms}
         names |= {
-            each.alert for each in (host.status.alerts if host.status else ()) if each.alert in SYMPTOMS
+            each.alert
+            for each in (host.status.alerts if host.status else ())
+            if has_role(each.alert, Role.SYMPTOM)
         }
         for name in sorted(names):
             affected[name].append(host.node)

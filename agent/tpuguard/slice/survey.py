@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from tpuguard.exporter.history.events import ALREADY_RUNNING
+from tpuguard.model.old_words import was_already_running
 
 # Within these, no sum of a time and a span can overflow.
 Seconds = Annotated[float, Meta(ge=-1e9, le=1e9)]
@@ -31,9 +31,12 @@ class Event(Struct, omit_defaults=True, gc=False):
     jobset: str = ""
     memory_bytes: Bytes | None = None
     memory_limit_bytes: Bytes | None = None
+    already_running: bool | None = None
 
     def __post_init__(self) -> None:
         _require_in_range(self.time)
+        if self.kind == "job_start" and self.already_running is None:
+            self.already_running = was_already_running(self.message)
         # Thousands of hosts say the same few things.
         self.kind, self.subject, self.message, self.jobset = map(
             sys.intern, (self.kind, self.subject, self.message, self.jobset)
@@ -42,7 +45,7 @@ class Event(Struct, omit_defaults=True, gc=False):
     @property
     def is_start(self) -> bool:
         """A new agent also notes the job that it finds running, and that is no start."""
-        return self.kind == "job_start" and not self.message.endswith(f"{ALREADY_RUNNING}.")
+        return self.kind == "job_start" and not self.already_running
 
 
 class History(Struct):

@@ -8,9 +8,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from tpuguard.exporter.alerts.alert import Alert, Finding
-from tpuguard.exporter.alerts.catalogue import CATALOGUE
+from tpuguard.exporter.alerts.catalogue import CHECKS
+from tpuguard.exporter.alerts.check import Check, Finding
 from tpuguard.exporter.snapshot import Snapshot
+from tpuguard.model.alerts import Alert
 from tpuguard.process.log import Notice, Severity
 
 FLAP_INTERVALS = 20
@@ -35,6 +36,7 @@ class Entry:
     since: float = 0.0
     occurrences: int = 0
     workload: str = ""
+    facts: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -47,27 +49,27 @@ class Summary:
 
 @dataclass(frozen=True)
 class Book:
-    # By alert and subject.
-    entries: Mapping[tuple[Alert, str], Entry] = field(default_factory=dict)
+    # By the alert's check and its subject.
+    entries: Mapping[tuple[Check, str], Entry] = field(default_factory=dict)
     summaries: Mapping[str, Summary] = field(default_factory=dict)
 
 
 def update(book: Book, snapshot: Snapshot) -> tuple[Book, list[Notice]]:
-    found = {alert: alert.findings(snapshot) for alert in CATALOGUE if not alert.undecided(snapshot)}
-    findings = {(alert, subject): each for alert in found for subject, each in found[alert].items()}
+    found = {check: check.findings(snapshot) for check in CHECKS if not check.undecided(snapshot)}
+    findings = {(check, subject): each for check in found for subject, each in found[check].items()}
     entries, summaries, notices = {}, dict(book.summaries), []
     for key in dict.fromkeys([*book.entries, *findings]):
-        alert, before, finding = key[0], book.entries.get(key, Entry()), findings.get(key)
-        if alert not in found:
+        check, before, finding = key[0], book.entries.get(key, Entry()), findings.get(key)
+        if check not in found:
             entries[key] = before
             continue
-        count = alert.count(snapshot)
+        alert, count = check.alert, check.count(snapshot)
         began = int(finding is not None and not before.applies)
         occurred = max(began, count - before.count) if before.message else began
         entry, notice = _step(alert, replace(before, count=count), finding, occurred, snapshot)
         if entry.message or _recently(entry, snapshot):
             entries[key] = entry
-        now_true = finding and " ".join(each.message for each in found[alert].values())
+        now_true = finding and " ".join(each.message for each in found[check].values())
         if text := now_true or (occurred and before.message):
             earlier = summaries[alert.name].occurrences if alert.name in summaries else 0
             summaries[alert.name] = Summary(text, earlier + occurred)
@@ -76,7 +78,7 @@ def update(book: Book, snapshot: Snapshot) -> tuple[Book, list[Notice]]:
 
 
 def firing(book: Book) -> list[tuple[Alert, Entry]]:
-    return [(alert, entry) for (alert, _), entry in book.entries.items() if entry.message]
+    return [(check.alert, entry) for (check, _), entry in book.entries.items() if entry.message]
 
 
 def _recently(entry: Entry, snapshot: Snapshot) -> bool:
@@ -91,7 +93,8 @@ def _step(
         if finding is None:
             return entry, None
         flapping = recently or alert.lingers
-        entry = Entry(finding.message, True, flapping, now, now, entry.count, 0, now, 1, finding.workload)
+        entry = Entry(finding.message, True, flapping, now, now, entry.count, 0, now, 1)
+        entry = replace(entry, workload=finding.workload, facts=finding.facts)
         return entry, _line(alert, entry, snapshot)
 
     entry = replace(entry, unlogged=entry.unlogged + occurred, occurrences=entry.occurrences + occurred)
@@ -103,7 +106,9 @@ def _step(
     entry = replace(entry, applies=finding is not None)
     if finding:
         workload = finding.workload or entry.workload
-        entry = replace(entry, message=finding.message, workload=workload, applied_at=now)
+        entry = replace(
+            entry, message=finding.message, workload=workload, facts=finding.facts, applied_at=now
+        )
     if entry.unlogged and now - entry.logged_at >= SUMMARY_INTERVALS * snapshot.policy.interval:
         return replace(entry, logged_at=now, unlogged=0), _line(alert, entry, snapshot)
     return entry, None
@@ -120,6 +125,7 @@ def _line(alert: Alert, entry: Entry, snapshot: Snapshot) -> Notice:
         entry.unlogged,
         snapshot.node_name,
         entry.workload,
+        {"occurrences": entry.occurrences, **entry.facts},
     )
 
 

@@ -1,18 +1,17 @@
-"""Every alert: when it applies, and what to do. Those of jobs and of the host have files of their own."""
+"""When each alert applies. Those of jobs, of the host and of collectors have files of their own."""
 
 from collections.abc import Callable
 
-from tpuguard.exporter.alerts.alert import Alert, never
+from tpuguard.exporter.alerts.check import Check, Finding, never
 from tpuguard.exporter.alerts.holds import not_reading
 from tpuguard.exporter.alerts.of_collectors import unguarded
-from tpuguard.exporter.alerts.of_jobs import JOB_ALERTS
-from tpuguard.exporter.alerts.of_the_host import HOST_ALERTS
+from tpuguard.exporter.alerts.of_jobs import JOB_CHECKS
+from tpuguard.exporter.alerts.of_the_host import HOST_CHECKS
 from tpuguard.exporter.gateway import GatewayOutcome
 from tpuguard.exporter.snapshot import STARVED_INTERVALS, Snapshot
+from tpuguard.model import alerts
 from tpuguard.model.samples import Outcome
 from tpuguard.model.state import Hold
-from tpuguard.model.wording import setting
-from tpuguard.process.log import Severity
 
 # A dead job's chips stay enabled through their reset, with no holder. That holds reads, and is no fault.
 BLINK_SECONDS = 5.0
@@ -30,7 +29,7 @@ def _failure(snapshot: Snapshot, *outcomes: Outcome) -> str | None:
     return snapshot.failure[1] if snapshot.failure and snapshot.failure[0] in outcomes else None
 
 
-def _vbar_agent_crashed(snapshot: Snapshot) -> str | None:
+def _vbar_agent_crashed(snapshot: Snapshot) -> Finding | None:
     lost_at, look, container = snapshot.vbar_agent_lost_at, snapshot.look, snapshot.vbar_container
     seen = lost_at is not None and (not look.vbar_agent or snapshot.now - lost_at <= snapshot.policy.settle)
     looping = bool(container and container.crash_looping and not snapshot.cluster.vbar_agent_leaving)
@@ -39,14 +38,20 @@ def _vbar_agent_crashed(snapshot: Snapshot) -> str | None:
     # The kubelet reports later than we see it. Until then its reason is that of the exit before.
     heard_at = container.exit_heard_at if container else None
     current = lost_at is None or (heard_at is not None and heard_at >= lost_at - REPORT_LEAD_SECONDS)
-    cause = f" Its exit: {container.last_exit}." if current and container and container.last_exit else ""
-    return f"vbar_control_agent ended. A slice that starts now may fail to initialise.{cause}"
+    reason = (container.last_exit if current and container else None) or ""
+    cause = f" Its exit: {reason}." if reason else ""
+    message = f"vbar_control_agent ended. A slice that starts now may fail to initialise.{cause}"
+    return Finding(message, facts={"exit_reason": reason or "Unknown"})
 
 
-def _checksum_error(snapshot: Snapshot) -> str | None:
+def _checksum_error(snapshot: Snapshot) -> Finding | None:
     if detail := _failure(snapshot, Outcome.CHECKSUM):
-        return f"A read returned corrupt data, which was dropped: {detail}"
-    return "The device plugin logged a checksum error." if Hold.CORRUPTION in snapshot.holds else None
+        return Finding(
+            f"A read returned corrupt data, which was dropped: {detail}", facts={"seen_by": "read"}
+        )
+    if Hold.CORRUPTION in snapshot.holds:
+        return Finding("The device plugin logged a checksum error.", facts={"seen_by": "plugin"})
+    return None
 
 
 def _invalid_reading(snapshot: Snapshot) -> str | None:
@@ -101,126 +106,50 @@ def _while_holding(hold: Hold, message: str) -> Callable[[Snapshot], str | None]
     return lambda snapshot: message if hold in snapshot.holds else None
 
 
-CATALOGUE = (
-    Alert(
-        "VbarAgentCrashed",
-        Severity.CRITICAL,
-        _vbar_agent_crashed,
-        "Check that it came back, and look for other programs that poll TPU metrics on this node.",
-        "vbar_control_agent has stayed up.",
-        lambda snapshot: snapshot.tally.vbar_agent_crashes,
-        lingers=True,
-    ),
-    Alert(
-        "ChecksumError",
-        Severity.ERROR,
+CHECKS = (
+    Check(alerts.VBAR_AGENT_CRASHED, _vbar_agent_crashed, lambda snapshot: snapshot.tally.vbar_agent_crashes),
+    Check(
+        alerts.CHECKSUM_ERROR,
         _checksum_error,
-        "A read probably met a device reset. If it repeats, look for other collectors, and raise "
-        f"{setting('--interval')}.",
-        "Reads are sound again.",
         lambda snapshot: snapshot.tally.reads[Outcome.CHECKSUM] + snapshot.plugin_checksum_errors,
     ),
-    Alert(
-        "UnguardedCollector",
-        Severity.WARNING,
-        unguarded,
-        "Make it safe or switch it off, as the message says. Ask its owner first.",
-        "A collector has ended, or is guarded now.",
-    ),
-    Alert(
-        "JobUsesGateway",
-        Severity.ERROR,
+    Check(alerts.UNGUARDED_COLLECTOR, unguarded),
+    Check(
+        alerts.JOB_USES_GATEWAY,
         _job_uses_gateway,
-        "Remove your VBAR_CONTROL_SERVICE_URL from the job and its pod. Set it for collectors only.",
-        "No job has called the gateway lately.",
         lambda snapshot: snapshot.gateway.requests[GatewayOutcome.JOB_METHOD] if snapshot.gateway else 0,
         undecided=never,
     ),
-    Alert(
-        "InvalidReading",
-        Severity.WARNING,
-        _invalid_reading,
-        "Check that the address is the vBAR agent's. If it is, please report this message.",
-        "Readings are valid again.",
-        lambda snapshot: snapshot.tally.reads[Outcome.INVALID],
-    ),
-    Alert(
-        "ReadsFailing",
-        Severity.WARNING,
+    Check(alerts.INVALID_READING, _invalid_reading, lambda snapshot: snapshot.tally.reads[Outcome.INVALID]),
+    Check(
+        alerts.READS_FAILING,
         _reads_failing,
-        "Check that the server runs and that its address is right. Reads resume by themselves.",
-        "Reads no longer fail.",
         lambda snapshot: sum(snapshot.tally.reads[outcome] for outcome in _SILENT_FAILURES),
     ),
-    Alert(
-        "VbarAgentMemoryHigh",
-        Severity.WARNING,
-        _vbar_agent_memory,
-        "Reads wait until it falls. `tpuguard headroom` raises the limit. It changes a pod that Google runs.",
-        "vbar_control_agent has memory to spare again.",
-    ),
-    Alert(
-        "NoChips",
-        Severity.WARNING,
-        _while_holding(Hold.NO_CHIPS, "This host has no known TPU."),
-        f"If it has one, check {setting('--host-root')}, or add its kind with {setting('--pci-id')}.",
-        "The host's chips have been found.",
-    ),
-    *HOST_ALERTS,
-    *JOB_ALERTS,
-    Alert(
-        "SensorDown",
-        Severity.ERROR,
-        _sensor_down,
-        "Read the log of the container `sensor`, or of the unit tpuguard-sensor. Jobs are not affected.",
-        "The sensor is back.",
-        undecided=never,
-    ),
-    Alert(
-        "AgentBlind",
-        Severity.ERROR,
-        _blind,
-        f"Give the sensor the host's /sys and /proc (see {setting('--host-root')}), uid 0, the capabilities "
-        "SYS_PTRACE and DAC_READ_SEARCH, and no AppArmor profile. In the minimal profile, check its access "
-        "to the API.",
-        "The chips, and the processes that use them, can be seen again.",
-    ),
-    Alert(
-        "DuplicateAgent",
-        Severity.WARNING,
+    Check(alerts.VBAR_AGENT_MEMORY_HIGH, _vbar_agent_memory),
+    Check(alerts.NO_CHIPS, _while_holding(Hold.NO_CHIPS, "This host has no known TPU.")),
+    *HOST_CHECKS,
+    *JOB_CHECKS,
+    Check(alerts.SENSOR_DOWN, _sensor_down, undecided=never),
+    Check(alerts.AGENT_BLIND, _blind),
+    Check(
+        alerts.DUPLICATE_AGENT,
         _while_holding(Hold.DUPLICATE_AGENT, "Another tpuguard is reading on this node, so this one is not."),
-        "Remove one of the two. This one takes over by itself when the other stops.",
-        "The other tpuguard has gone.",
     ),
-    Alert(
-        "MetricsHeld",
-        Severity.WARNING,
-        _metrics_held,
-        "Mend the cause that the message names, or use its override.",
-        "Host metrics are back, or the job has ended.",
-    ),
-    Alert(
-        "PermissionMissing",
-        Severity.WARNING,
+    Check(alerts.METRICS_HELD, _metrics_held),
+    Check(
+        alerts.PERMISSION_MISSING,
         lambda snapshot: {action: f"The agent may not {action}." for action in snapshot.cluster.forbidden},
-        "Grant that verb on that resource to the agent's service account. The chart's RBAC has all it needs.",
-        "The agent has that permission now.",
         undecided=never,
     ),
-    Alert(
-        "KubernetesUnavailable",
-        Severity.WARNING,
+    Check(
+        alerts.KUBERNETES_UNAVAILABLE,
         lambda snapshot: snapshot.cluster.outage and f"Running without Kubernetes: {snapshot.cluster.outage}",
-        "Check the API server and the path to it. Workload labels are absent until it is back.",
-        "The API server answers again.",
         undecided=never,
     ),
-    Alert(
-        "InternalError",
-        Severity.ERROR,
+    Check(
+        alerts.INTERNAL_ERROR,
         lambda snapshot: "; ".join(f"{name}: {error}" for name, error in snapshot.faults.items()) or None,
-        "The agent retries by itself. Please report this message.",
-        "That part of the agent works again.",
         undecided=never,
     ),
 )

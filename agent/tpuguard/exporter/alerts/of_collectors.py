@@ -4,7 +4,7 @@ A job finds the real vBAR agent through the variable that moves a collector. So 
 for a pod that has TPUs, for a pod that we cannot see, or for a process that holds chips.
 """
 
-from tpuguard.exporter.alerts.alert import Finding
+from tpuguard.exporter.alerts.check import Finding
 from tpuguard.exporter.snapshot import Snapshot
 from tpuguard.kube.cluster import Pod
 from tpuguard.model.collectors import (
@@ -15,10 +15,9 @@ from tpuguard.model.collectors import (
     Collector,
     Kind,
 )
-from tpuguard.model.signatures import MAY_BE_POLLING
 from tpuguard.model.wording import setting
 
-_SDK_LOADED = f"has the TPU monitoring SDK loaded, so it {MAY_BE_POLLING}"
+_SDK_LOADED = "has the TPU monitoring SDK loaded, so it may be polling"
 _EVIDENCE = {
     Kind.TPU_INFO: "runs tpu-info, which reads vBAR at every refresh",
     Kind.TPU_TOP: "runs tpu-top, which reads vBAR at every refresh",
@@ -43,8 +42,9 @@ def unguarded(snapshot: Snapshot) -> dict[str, Finding]:
         if not snapshot.is_guarded(collector):
             pod = snapshot.cluster.pod_of(collector.cgroup)
             subject = f"{collector.kind} {collector.name} {pod and (pod.namespace, pod.name)}"
-            workload = f"{pod.namespace}/{pod.name}" if pod else snapshot.workload_names
-            messages.setdefault(subject, Finding(" ".join(describe(collector, snapshot)), workload))
+            workload = f"{pod.namespace}/{pod.name}" if pod else ""
+            facts = {"collector": subject, "polls": "yes" if collector.known_to_poll else "maybe"}
+            messages.setdefault(subject, Finding(" ".join(describe(collector, snapshot)), workload, facts))
     return messages
 
 

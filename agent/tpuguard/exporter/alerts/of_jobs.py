@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from tpuguard.exporter.alerts.alert import Alert, Finding
+from tpuguard.exporter.alerts.check import Check, Finding
 from tpuguard.exporter.jobs.table import Fact
 from tpuguard.exporter.snapshot import Snapshot
+from tpuguard.model import alerts
 from tpuguard.model.look import Halt
 from tpuguard.model.state import Hold
-from tpuguard.process.log import Severity
 
 # How long each must last, in intervals. A large job takes minutes to dump its core.
 _HALTS = {
@@ -49,33 +49,9 @@ def _runtime_unavailable(snapshot: Snapshot) -> str | None:
     return f"No duty cycle or HBM bytes from {'; '.join(lacking)}." if lacking else None
 
 
-JOB_ALERTS = (
-    Alert(
-        "JobHung",
-        Severity.ERROR,
-        _runtime_error(Fact.HANG, "a hang"),
-        "Hosts that only wait report this too. Run `tpuguard slice` to find the one that they wait for.",
-        "The job no longer reports a hang.",
-    ),
-    Alert(
-        "SliceError",
-        Severity.ERROR,
-        _runtime_error(Fact.SLICE_ERROR, "an error of its slice"),
-        "Run `tpuguard slice` to find the host that failed first.",
-        "The job no longer reports an error of its slice.",
-    ),
-    Alert(
-        "JobStopped",
-        Severity.ERROR,
-        _stopped,
-        "Its slice waits for it. Resume a stopped process with kill -CONT, or else read the kernel's log.",
-        "The process runs again, or has gone.",
-    ),
-    Alert(
-        "RuntimeUnavailable",
-        Severity.INFO,
-        _runtime_unavailable,
-        "Host metrics are not affected. Check the job's TPU_RUNTIME_METRICS_PORTS and network policy.",
-        "No job lacks duty cycle and HBM any more.",
-    ),
+JOB_CHECKS = (
+    Check(alerts.JOB_HUNG, _runtime_error(Fact.HANG, "a hang")),
+    Check(alerts.SLICE_ERROR, _runtime_error(Fact.SLICE_ERROR, "an error of its slice")),
+    Check(alerts.JOB_STOPPED, _stopped),
+    Check(alerts.RUNTIME_UNAVAILABLE, _runtime_unavailable),
 )

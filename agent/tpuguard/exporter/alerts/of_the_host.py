@@ -2,16 +2,13 @@
 
 from collections.abc import Iterator
 
-from tpuguard.exporter.alerts.alert import Alert, Finding
+from tpuguard.exporter.alerts.check import Check, Finding
 from tpuguard.exporter.snapshot import Snapshot
+from tpuguard.model import alerts
 from tpuguard.model.look import DeviceState, Holder
 from tpuguard.model.samples import Quantity
 from tpuguard.model.state import Hold
-from tpuguard.process.log import Severity
 
-MISSING_AGENT_INTERVALS = 8
-# A job's last processes may outlive it for a moment, and news of a new pod may come after its process.
-LEFTOVER_INTERVALS = 2
 # Links are read only under a running job. A bad one is believed for this long after the last reading.
 LINK_MEMORY_INTERVALS = 120
 
@@ -39,8 +36,8 @@ def _vbar_agent_missing(snapshot: Snapshot) -> str | None:
 
 def _vbar_agent_undecided(snapshot: Snapshot) -> bool:
     unseen_for = _vbar_agent_unseen_for(snapshot)
-    too_early = unseen_for is not None and unseen_for < MISSING_AGENT_INTERVALS * snapshot.policy.interval
-    return bool(snapshot.sensor.problem) or too_early
+    delay = alerts.VBAR_AGENT_MISSING.delay_intervals * snapshot.policy.interval
+    return bool(snapshot.sensor.problem) or (unseen_for is not None and unseen_for < delay)
 
 
 def _orphans(snapshot: Snapshot) -> Iterator[tuple[Holder, str, float]]:
@@ -62,7 +59,7 @@ def _leftover_holders(snapshot: Snapshot) -> dict[str, Finding]:
             what.removeprefix("pod "),
         )
         for holder, what, seconds in _orphans(snapshot)
-        if seconds >= LEFTOVER_INTERVALS * snapshot.policy.interval
+        if seconds >= alerts.LEFTOVER_HOLDER.delay_intervals * snapshot.policy.interval
     }
 
 
@@ -99,42 +96,10 @@ def fault_suspected(snapshot: Snapshot) -> bool:
     return _vbar_agent_unseen_for(snapshot) is not None or any(_orphans(snapshot))
 
 
-HOST_ALERTS = (
-    Alert(
-        "VbarAgentMissing",
-        Severity.CRITICAL,
-        _vbar_agent_missing,
-        "On GKE, check the node's tpu-device-plugin pod. Elsewhere: systemctl start vbarcontrolagent.",
-        "vbar_control_agent is there again.",
-        undecided=_vbar_agent_undecided,
-    ),
-    Alert(
-        "LeftoverHolder",
-        Severity.ERROR,
-        _leftover_holders,
-        "End that process on the node. If it will not end, reboot or recreate the node.",
-        "The chips are no longer known to be kept by an ended job.",
-    ),
-    Alert(
-        "ChipUnbound",
-        Severity.ERROR,
-        _chip_unbound,
-        "Read the node's kernel log. If the chip was removed on purpose, restart tpuguard.",
-        "Every chip has its driver again.",
-    ),
-    Alert(
-        "ChipMissing",
-        Severity.ERROR,
-        _chip_missing,
-        "Read the node's kernel log, and have the node recreated.",
-        "No chip is known to be missing any more.",
-    ),
-    Alert(
-        "IciLinkUnhealthy",
-        Severity.WARNING,
-        _bad_links,
-        "If the job has slowed, move it to another slice, and tell Google Cloud support the node and port.",
-        "No link is known to be unhealthy any more.",
-        undecided=links_undecided,
-    ),
+HOST_CHECKS = (
+    Check(alerts.VBAR_AGENT_MISSING, _vbar_agent_missing, undecided=_vbar_agent_undecided),
+    Check(alerts.LEFTOVER_HOLDER, _leftover_holders),
+    Check(alerts.CHIP_UNBOUND, _chip_unbound),
+    Check(alerts.CHIP_MISSING, _chip_missing),
+    Check(alerts.ICI_LINK_UNHEALTHY, _bad_links, undecided=links_undecided),
 )

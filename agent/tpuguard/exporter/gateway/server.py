@@ -18,6 +18,7 @@ from tpuguard.exporter.gateway import reply as gateway_reply
 from tpuguard.exporter.gateway import unix_socket as gateway_socket
 from tpuguard.exporter.gateway.front import Front
 from tpuguard.exporter.http import listen
+from tpuguard.exporter.shares import Budgets
 from tpuguard.exporter.snapshot import Snapshot
 from tpuguard.model.collectors import ADDRESS_VARIABLE
 from tpuguard.model.latest import Clock
@@ -128,13 +129,12 @@ class _Tally:
 
 
 class _Handler(grpc.GenericRpcHandler):
-    """`_allowance` is how many calls it may still answer at once, as of `_allowance_at`."""
-
     def __init__(self, tally: _Tally, snapshot: Callable[[], Snapshot], clock: Clock) -> None:
         self._tally = tally
         self._snapshot = snapshot
         self._clock = clock
-        self._allowance, self._allowance_at = float(BURST), clock()
+        # Clients of a unix socket have no address, so all share one budget. Its last call may overdraw it.
+        self._budget = Budgets(CALLS_PER_SECOND, BURST - 0.5, clock)
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any]":
         async def handle(_requests: object, context: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
@@ -172,11 +172,8 @@ class _Handler(grpc.GenericRpcHandler):
         raise _RefusedError(GatewayOutcome.UNAVAILABLE, grpc.StatusCode.UNAVAILABLE, text)
 
     def _spend_allowance(self) -> None:
-        now = self._clock()
-        self._allowance = min(BURST, self._allowance + (now - self._allowance_at) * CALLS_PER_SECOND)
-        self._allowance_at = now
-        if self._allowance >= 1:
-            self._allowance -= 1
+        if not self._budget.wait(""):
+            self._budget.spend("", 1)
             return
         # Blocks this thread on purpose: a flood must leave the GIL to the loop.
         time.sleep(1 / CALLS_PER_SECOND)

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 
 from tpuguard.exporter.alerts.book import Book
-from tpuguard.exporter.alerts.catalogue import CATALOGUE
+from tpuguard.exporter.alerts.catalogue import CHECKS
 from tpuguard.exporter.snapshot import Snapshot
+from tpuguard.model.alerts import ALERTS
 from tpuguard.model.state import Hold
 from tpuguard.process.text import printable
 
 MAX_TEXT_BYTES = 640
-# The words for a job that is older than the history.
-ALREADY_RUNNING = "was already running"
 
 
 class Kind(StrEnum):
@@ -39,6 +38,8 @@ class Event:
     jobset: str = ""
     memory_bytes: int | None = None
     memory_limit_bytes: int | None = None
+    # Of a job's start: the job is older than the history, so this is only when it was first seen.
+    already_running: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -100,12 +101,12 @@ def _holders(last: Seen, snapshot: Snapshot) -> Mapping[str, tuple[str, str]]:
 
 def _jobs(last: Seen, seen: Seen, snapshot: Snapshot) -> Iterator[Event]:
     time = snapshot.look.time
-    for kind, here, there, words in (
-        (Kind.JOB_END, last.holders, seen.holders, "ended, or closed its chips"),
-        (Kind.JOB_START, seen.holders, last.holders, ALREADY_RUNNING if last.sensor is None else "started"),
-    ):
-        for name, jobset in dict.fromkeys(here[key] for key in here if key not in there):
-            yield Event(time, kind, name, f"{name} {words}.", jobset=jobset)
+    for name, jobset in dict.fromkeys(last.holders[key] for key in last.holders if key not in seen.holders):
+        yield Event(time, Kind.JOB_END, name, f"{name} ended, or closed its chips.", jobset=jobset)
+    older = last.sensor is None
+    for name, jobset in dict.fromkeys(seen.holders[key] for key in seen.holders if key not in last.holders):
+        message = f"{name} was already running." if older else f"{name} started."
+        yield Event(time, Kind.JOB_START, name, message, jobset=jobset, already_running=older)
 
 
 def _host(last: Seen, seen: Seen, snapshot: Snapshot) -> Iterator[Event]:
@@ -133,12 +134,12 @@ def _host(last: Seen, seen: Seen, snapshot: Snapshot) -> Iterator[Event]:
 
 def _alerts(last: Seen, snapshot: Snapshot, book: Book) -> tuple[Seen, list[Event]]:
     now = {
-        f"{alert.name} {subject}": (alert, entry)
-        for (alert, subject), entry in book.entries.items()
+        f"{check.alert.name} {subject}": (check.alert, entry)
+        for (check, subject), entry in book.entries.items()
         if entry.message
     }
     # A new exporter's book is empty, and an alert that it cannot judge yet has not resolved.
-    waiting = {alert.name for alert in CATALOGUE if alert.undecided(snapshot)}
+    waiting = {check.alert.name for check in CHECKS if check.undecided(snapshot)}
     kept = {key: name for key, name in last.alerts.items() if name in waiting}
     alerts = kept | {key: alert.name for key, (alert, _) in now.items()}
     found = [
@@ -146,9 +147,8 @@ def _alerts(last: Seen, snapshot: Snapshot, book: Book) -> tuple[Seen, list[Even
         for key, (alert, entry) in now.items()
         if key not in last.alerts
     ]
-    over = {alert.name: alert.over for alert in CATALOGUE}
-    ended = (name for key, name in last.alerts.items() if key not in alerts)
-    found += [Event(snapshot.now, Kind.ALERT_RESOLVED, name, over.get(name, "")) for name in ended]
+    ended = (name for key, name in last.alerts.items() if key not in alerts and name in ALERTS)
+    found += [Event(snapshot.now, Kind.ALERT_RESOLVED, name, ALERTS[name].over) for name in ended]
     return replace(last, alerts=alerts), found
 
 

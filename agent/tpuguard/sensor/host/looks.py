@@ -17,8 +17,6 @@ from tpuguard.sensor.host.pod_holders import PodHolders
 from tpuguard.sensor.host.procfs import Procfs
 from tpuguard.sensor.host.vbar_agent import VbarAgentWatch
 
-NO_SYSFS = "cannot read sysfs"
-
 
 class Holders(Protocol):
     def recheck(self, devices: tuple[Device, ...]) -> tuple[tuple[Device, ...], str | None]:
@@ -84,7 +82,8 @@ class Host:
             # The chips and holders come last, so that they are the freshest part when a read follows.
             devices = self._chips.read()
         except (OSError, ValueError) as error:
-            return Look(time, (), f"{NO_SYSFS}: {error}", vbar_agent, self._lock.state, corruption_at), heard
+            look = Look(time, (), f"cannot read sysfs: {error}", vbar_agent, self._lock.state, corruption_at)
+            return replace(look, lacks_sysfs=True), heard
         try:
             devices, blindness = self._holders.recheck(devices)
         except (OSError, ValueError) as error:

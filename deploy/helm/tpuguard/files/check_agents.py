@@ -18,6 +18,7 @@ AT_ONCE = 16
 MOST_LINES = 20
 PATIENCE = 30
 FAULTS = {"blind", "no_chips"}
+# `make manifests` writes this line, from the alerts' definitions.
 HOST_FAULTS = {"VbarAgentMissing", "LeftoverHolder", "ChipUnbound", "ChipMissing", "IciLinkUnhealthy"}
 
 
