@@ -11,10 +11,8 @@ import pytest
 
 from tests.support.api_server import node as node_object
 from tests.support.needs import need_program
-from tests.support.process import AgentProcess, eventually, tpuguard
-from tests.support.rig import BUSY
-from tests.test_cli import assert_refused
-from tests.test_promises import least_gap
+from tests.support.process import AgentProcess, assert_refused, eventually, tpuguard
+from tests.support.rig import BUSY, least_gap
 from tpuguard.model import recording
 from tpuguard.model.samples import ReadError
 from tpuguard.wire import GET_HOST_METRICS, channel

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.api_server import pod
+from tests.support.cluster import start, tell, vbar_pod
 from tests.support.needs import need_program
-from tests.test_cluster_signals import start, tell, vbar_pod
-from tests.test_runtime import DUTY, counter, facts
+from tests.support.runtime import DUTY, counter, facts
 from tpuguard import __version__
 from tpuguard.exporter.jobs.table import COUNTERS, RUNTIME_METRICS, Fact
 from tpuguard.model.samples import Quantity

@@ -1,6 +1,5 @@
 """The promises of docs/safety.md. test_promises_on_threads.py has those that depend on real threads."""
 
-import itertools
 import os
 import shutil
 import sys
@@ -8,12 +7,8 @@ import sys
 import pytest
 
 from tests.support.process import eventually
-from tests.support.rig import BUSY
+from tests.support.rig import BUSY, least_gap
 from tpuguard.wire import GET_HOST_METRICS
-
-
-def least_gap(reads):
-    return min(later.started - earlier.ended for earlier, later in itertools.pairwise(reads))
 
 
 class TestNoReadUnlessTheGateIsOpen:

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from tests.support.process import eventually
-from tests.test_promises import least_gap
+from tests.support.rig import least_gap
 from tpuguard.model.settings import Endpoint, Settings
 from tpuguard.run import Agent
 from tpuguard.sensor import gate, loop

@@ -77,3 +77,9 @@ class AgentProcess:
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+
+def assert_refused(result, *words):
+    assert (result.returncode, result.stdout) == (2, "")
+    [line] = result.stderr.splitlines()
+    assert [word for word in words if word not in line] == []

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 from tests.support.page import Page
@@ -97,3 +98,7 @@ class Rig:
 
     def history(self, query=""):
         return json.loads(self.agent.exporter.routes(f"/history{query}", {}).body)
+
+
+def least_gap(reads):
+    return min(later.started - earlier.ended for earlier, later in itertools.pairwise(reads))

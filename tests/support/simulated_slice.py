@@ -4,11 +4,11 @@ import contextlib
 import json
 
 from tests.support.api_server import pod
+from tests.support.cluster import tell
 from tests.support.jobs import Jobs, in_pod
 from tests.support.rig import Rig
+from tests.support.runtime import facts
 from tests.support.slice_cluster import JOBSET
-from tests.test_cluster_signals import tell
-from tests.test_runtime import facts
 from tpuguard.sim import replies
 
 INTERVAL = 5
