@@ -1,23 +1,18 @@
 import functools
 import json
 import os
-import stat
 import sys
 from datetime import datetime, timedelta
-from typing import IO, Any, NoReturn
+from typing import Any, NoReturn
 
 import click
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
 from tpuguard.commands.types import URL, Parsed, matching
-from tpuguard.diagnose import render
-from tpuguard.diagnose.case import Case
+from tpuguard.diagnose import inputs, render
 from tpuguard.diagnose.queries import Context, for_someone_else
 from tpuguard.diagnose.report import report
 from tpuguard.diagnose.verdict import diagnose
 from tpuguard.logs.entry import Scope, Window, absolute_time
-from tpuguard.logs.files import read_paths
 from tpuguard.process.errors import SetupError
 from tpuguard.process.text import printable
 
@@ -112,12 +107,14 @@ def command(
     if print_queries:
         _print("\n".join(for_someone_else(_context(window, names))))
         return
-    if files or (not cloud_names and _stdin_has_logs()):
-        cases = [_read(files or ("-",), Scope(names["node"] or "", window))]
+    if files or (not cloud_names and inputs.stdin_has_logs()):
+        cases = [inputs.read_files(files or ("-",), Scope(names["node"] or "", window))]
         notes = [f"Files are not filtered by {', '.join(cloud_names)}."] if cloud_names else []
     else:
-        cases = _query(_context(window, names), logging_endpoint)
-    result = report([each for case in cases for each in diagnose(case, collector, _ask)], notes)
+        cases = inputs.query_cloud(_context(window, names), logging_endpoint)
+    result = report(
+        [each for case in cases for each in diagnose(case, collector, inputs.ask_about_collectors)], notes
+    )
     draw = {"text": render.text, "markdown": render.markdown, "json": functools.partial(json.dumps, indent=2)}
     _print(draw[output](result))  # type: ignore[operator]
     sys.exit(result["verdict"].exit_code)
@@ -141,46 +138,3 @@ def _context(window: Window | None, names: dict[str, str | None]) -> Context:
     if (missing := [flag for flag, value in needed.items() if not value]) or not window:
         raise SetupError(f"a query of Cloud Logging also needs {', '.join(missing)}. Or name files of logs.")
     return Context(window=window, **{name: value or "" for name, value in names.items()})
-
-
-def _stdin_has_logs() -> bool:
-    return sys.stdin is not None and not stat.S_ISCHR(os.fstat(0).st_mode)
-
-
-def _ask(node: str) -> str | None:
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        return None
-    question = (
-        f"vbar_control_agent crashed. Was anything polling TPU metrics on {printable(node) or 'the node'}?"
-    )
-    return str(click.prompt(question, "unknown", type=click.Choice(["yes", "no", "unknown"]), err=True))
-
-
-def _read(paths: tuple[str, ...], scope: Scope) -> Case:
-    case, console = Case(scope), Console(stderr=True)
-    columns = (TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("")
-
-        def watch(name: str, file: Any) -> IO[bytes]:
-            # A pipe has no size, and cannot tell its position.
-            size = os.fstat(file.fileno()).st_size if file.seekable() else 0
-            progress.reset(task, description=printable(name)[-30:])
-            return progress.wrap_file(file, size, task_id=task) if size and console.is_terminal else file
-
-        read_paths(case, paths, watch)
-    return case
-
-
-def _query(context: Context, endpoint: str) -> list[Case]:
-    try:
-        from tpuguard.diagnose import live
-        from tpuguard.diagnose.cloud_logging import CloudLogging
-    except ImportError:
-        raise SetupError(
-            "a live query needs google-auth: install tpuguard's cloud extra, or use --print-queries."
-        ) from None
-    with Console(stderr=True).status("Searching") as status:
-        return live.search(
-            CloudLogging(context.project, endpoint), context, lambda step: status.update(f"Searching {step}")
-        )

@@ -1,24 +1,13 @@
-import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from tpuguard.commands.options import STATE_DIR, pick, to_settings
 from tpuguard.commands.types import DURATION
-from tpuguard.doctor import checkup
-from tpuguard.doctor.finding import Finding, Result
-from tpuguard.doctor.recorder import Recorder
-from tpuguard.doctor.sensor_recorder import SensorRecorder
-from tpuguard.process.signals import stop_on_signals
-from tpuguard.process.text import printable
+from tpuguard.doctor.report import examine
 
-_STYLES = {Result.OK: "green", Result.SKIP: "dim", Result.WARN: "yellow", Result.FAIL: "bold red"}
 _HOST = ("--host-root", "--pci-id", "--holders", "--vbar-memory-ratio", "--gateway-address")
 _BACKEND = ("--backend", "--vbar-address", "--host-ip", "--plugin-url")
 _CLUSTER = (
@@ -48,31 +37,4 @@ _CLUSTER = (
 )
 def command(state_dir: Path | None, output: str, record: float | None, **values: Any) -> None:
     """Check what the agent depends on. Makes no vBAR read."""
-    settings = to_settings(**values)
-    findings = list(
-        checkup.of_the_sensor(settings, state_dir) if state_dir else checkup.of_this_host(settings)
-    )
-    failed = any(finding.result is Result.FAIL for finding in findings)
-    if output == "json":
-        report = {"version": 1, "ok": not failed, "checks": list(map(asdict, findings))}
-        click.echo(json.dumps(report), err=bool(record))
-    else:
-        Console(stderr=bool(record), highlight=False).print(_table(findings))
-    if record:
-        click.echo(f"Recording for {record:g}s. Start and stop a job meanwhile. Ctrl-C ends it.", err=True)
-        recorder = SensorRecorder(state_dir) if state_dir else Recorder(settings)
-        recorder.record(record, click.echo, stop_on_signals())
-    sys.exit(failed)
-
-
-def _table(findings: list[Finding]) -> Table:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True)
-    table.add_column(no_wrap=True, style="bold")
-    table.add_column(overflow="fold")
-    for finding in findings:
-        text = Text(printable(finding.detail))
-        if finding.fix:
-            text.append(f"\nFix: {printable(finding.fix)}", style="cyan")
-        table.add_row(Text(finding.result.upper(), style=_STYLES[finding.result]), finding.check, text)
-    return table
+    sys.exit(examine(to_settings(**values), state_dir, output, record))

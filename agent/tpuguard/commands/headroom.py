@@ -1,10 +1,7 @@
 """`tpuguard headroom`: a higher memory limit for the vBAR agent, with no restart."""
 
-import contextlib
-import json
 import math
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 import click
@@ -12,7 +9,6 @@ import click
 from tpuguard.agents.fan_out import MOST_AT_ONCE
 from tpuguard.commands.cluster_options import CLUSTER_OPTIONS
 from tpuguard.commands.types import DURATION, Parsed, matching
-from tpuguard.process.text import printable
 
 _MOST_MEBIBYTES = 16 * 1024
 
@@ -76,53 +72,7 @@ def command(**options: Any) -> int:
     """
     if options["apply"] and not (options["pools"] or options["names"]):
         raise click.UsageError("--apply needs --pool or --node.")
-    return _run(**options)
-
-
-def _run(
-    *,
-    kubeconfig: Path | None,
-    context: str | None,
-    pools: tuple[str, ...],
-    names: tuple[str, ...],
-    target: int,
-    apply: bool,
-    watch_first: float,
-    parallel: int,
-    timeout: float,
-    output: str,
-) -> int:
     # The Kubernetes client takes most of a second to load, which `tpuguard --help` should not pay.
-    from tpuguard.agents.access import Access
-    from tpuguard.headroom import report, survey
-    from tpuguard.headroom.plan import Action
-    from tpuguard.headroom.resize import Outcome, Result, Rollout
+    from tpuguard.headroom.run import run
 
-    def say(line: str) -> None:
-        click.echo(printable(line), err=output == "json")
-
-    access = Access(kubeconfig, context)
-    nodes = survey.find_nodes(access, pools, names)
-    steps, peaks = survey.plan_nodes(access, nodes, target), survey.find_peaks(access, nodes)
-    if output == "text":
-        for line in (f"Cluster: {access.server}", *report.plan_lines(steps, peaks, target)):
-            say(line)
-
-    results: dict[str, Result] = {}
-    if apply:
-        settled = {Action.NONE: Outcome.UNCHANGED, Action.SKIP: Outcome.SKIPPED}
-        results = {s.node: Result(s.node, settled[s.action], s.reason) for s in steps if s.action in settled}
-        rollout = Rollout(access, target, timeout=timeout, watch_first=watch_first)
-        with contextlib.closing(rollout.run(steps, parallel)) as finished:
-            for result in finished:
-                results[result.node] = result
-                if result.outcome is not Outcome.NOT_TRIED:
-                    say(report.result_line(result))
-
-    if output == "json":
-        click.echo(json.dumps(report.as_json(access.server, target, steps, peaks, results)))
-    elif apply:
-        say(report.apply_summary(results))
-    else:
-        say(report.preview_summary(steps, nodes_named=bool(pools or names)))
-    return int(any(each.outcome not in (Outcome.RAISED, Outcome.UNCHANGED) for each in results.values()))
+    return run(**options)

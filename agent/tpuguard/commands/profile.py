@@ -1,19 +1,12 @@
-import contextlib
-import shlex
-import time
-
 import click
 from click.core import ParameterSource
 
-from tpuguard.agents.client import Client
 from tpuguard.commands.agent_options import AGENT_OPTIONS, to_client
 from tpuguard.commands.types import DURATION, Parsed, matching, share
-from tpuguard.process.errors import SetupError, UnreachableError
-from tpuguard.process.text import printable
+from tpuguard.process.errors import SetupError
 from tpuguard.profile import gcloud
-from tpuguard.profile.trigger import Trigger
+from tpuguard.profile.captures import capture
 
-POLL_SECONDS = 0.5
 # Only a unit ends a number, so there is one way to read any text, and nothing to backtrack over.
 _NUMBER, _UNIT = r"(\d+(\.\d*)?|\.\d+)", "(ms|s|m|h)"
 # Checked now, since gcloud would refuse a typo only once the moment had come.
@@ -68,20 +61,8 @@ def command(
 ) -> None:
     """Capture a profile once the node is steady or stalled."""
     _refuse_contradictions(when_below, lasting, max_captures, timeout)
-    if not dry_run:
-        gcloud.check_installed()
-    client = to_client(agent_url, insecure)
-    client.status()
-    flags = {key.replace("_", "-"): value for key, value in options.items()}
-    for number in range(1, max_captures + 1):
-        if number > 1 and when_below is None:
-            time.sleep(lasting)
-        if unmet := _wait(client, Trigger(when_below, lasting), timeout):
-            raise UnreachableError(f"waited {timeout:g}s for {unmet}. Captures made: {number - 1}.")
-        capture = gcloud.arguments(name if number == 1 else f"{name}-{number}", flags, more)
-        click.echo(printable(shlex.join(capture)), err=not dry_run)
-        if not dry_run:
-            click.echo(gcloud.run(capture, timeout), err=True, nl=False)
+    client, passed_on = to_client(agent_url, insecure), [*gcloud.flags(options), *more]
+    capture(client, name, passed_on, max_captures, when_below, lasting, timeout, dry_run)
 
 
 def _refuse_contradictions(when_below: float | None, lasting: float, captures: int, timeout: float) -> None:
@@ -92,19 +73,3 @@ def _refuse_contradictions(when_below: float | None, lasting: float, captures: i
         raise SetupError(
             f"no stall of {lasting:g}s fits in --timeout {timeout:g}s. Raise that, or lower --for."
         )
-
-
-def _wait(client: Client, trigger: Trigger, timeout: float) -> str | None:
-    """What it was still waiting for, if the time ran out."""
-    deadline, shown = time.monotonic() + timeout, None
-    while True:
-        status = None
-        with contextlib.suppress(UnreachableError):
-            status = client.status()
-        unmet = trigger.waiting_for(status, time.monotonic())
-        if unmet is None or time.monotonic() >= deadline:
-            return unmet
-        if unmet != shown:
-            click.echo(f"Waiting for {unmet}.", err=True)
-        shown = unmet
-        time.sleep(POLL_SECONDS)

@@ -1,6 +1,3 @@
-import contextlib
-import shutil
-import threading
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -13,13 +10,10 @@ from tpuguard.process.errors import SetupError
 from tpuguard.process.signals import stop_on_signals
 from tpuguard.sensor.host.chips import GENERATIONS
 from tpuguard.sim import parts, replies
-from tpuguard.sim.host import SimHost
-from tpuguard.sim.node import SimNode, gke_socket, play
-from tpuguard.sim.replay import Replay, shape
+from tpuguard.sim.node import gke_socket
+from tpuguard.sim.replay import shape
+from tpuguard.sim.standalone import new_host, run_node
 from tpuguard.wire.channel import MAX_REPLY_BYTES
-
-_HOST_FOLDERS = ("sys", "proc", "dev", "sim")
-_MARKER = "sim/simulated"
 
 
 @click.command("sim")
@@ -99,48 +93,10 @@ def command(
                 root, chips, runtime_address, given, stop, own_chips=set(open_chip), duty_percent=duty
             )
         elif part == "host":
-            parts.run_host(_new_host(root, generation, chips), chips, plugin_address, given, stop)
+            parts.run_host(new_host(root, generation, chips), chips, plugin_address, given, stop)
         else:
-            host, address = _new_host(root, generation, chips), next(iter(vbar_address), None)
-            node = SimNode(host, chips, vbar_address=address, runtime_address=runtime_address)
-            with contextlib.closing(node):
-                click.echo(
-                    f"Simulating. Read it with: tpuguard run --host-root {host.root} --vbar-address "
-                    f"{node.vbar_server.address} --runtime-address {node.runtime_server.address}"
-                )
-                if timeline:
-                    _replay(host, timeline, stop)
-                else:
-                    _run_jobs(host, crash_every, stop)
+            address = next(iter(vbar_address), None)
+            host = new_host(root, generation, chips)
+            run_node(host, chips, address, runtime_address, stop, timeline=timeline, crash_every=crash_every)
     except OSError as error:
         raise SetupError(f"cannot simulate under --root {root}: {error}") from None
-
-
-def _new_host(root: Path, generation: str, chips: int) -> SimHost:
-    if (root / _MARKER).exists():
-        for name in _HOST_FOLDERS:
-            shutil.rmtree(root / name, ignore_errors=True)
-    elif any((root / name).exists() for name in ("sys", "proc", "dev")):
-        raise SetupError(
-            f"--root {root} holds a host's files that are not a simulation's. Name a new folder."
-        )
-    host = SimHost(root, generation=generation, chips=chips)
-    (root / _MARKER).touch()
-    return host
-
-
-def _run_jobs(host: SimHost, crash_every: float | None, stop: threading.Event) -> None:
-    while not stop.is_set():
-        job = host.new_job()
-        play(host.open(job), sleep=stop.wait)
-        stop.wait(crash_every)
-        play(host.crash(job), sleep=stop.wait)
-
-
-def _replay(host: SimHost, timeline: recording.Recording, stop: threading.Event) -> None:
-    play(Replay(host, timeline).script(), sleep=stop.wait)
-    reads = host.journal.reads()
-    click.echo(
-        f"Replayed {len(timeline.frames)} frames: {host.journal.resets()[1]} resets, {len(reads)} reads, "
-        f"{sum(read.met_reset for read in reads)} in a reset."
-    )

@@ -1,19 +1,7 @@
-import json
-import threading
-
 import click
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
 
-from tpuguard.agents.client import Client
 from tpuguard.commands.agent_options import AGENT_OPTIONS, to_client
-from tpuguard.process.errors import UnreachableError
-from tpuguard.process.signals import stop_on_signals
-from tpuguard.process.text import printable
-from tpuguard.status.view import view
-
-WATCH_PERIOD = 2.0
+from tpuguard.status.watch import show
 
 
 @click.command("status", params=list(AGENT_OPTIONS))
@@ -21,36 +9,4 @@ WATCH_PERIOD = 2.0
 @click.option("--output", "-o", type=click.Choice(["text", "json"]), default="text")
 def command(agent_url: str | None, insecure: bool, watch: bool, output: str) -> None:
     """Show a running agent's chips, job and gate. Causes no read."""
-    client, console = to_client(agent_url, insecure), Console(highlight=False, markup=False, emoji=False)
-    if not watch:
-        _show(client, console, output)
-    elif console.is_terminal and output == "text":
-        _watch_in_place(client, console, stop_on_signals())
-    else:
-        stop = stop_on_signals()
-        while not stop.is_set():
-            try:
-                _show(client, console, output)
-            except UnreachableError as error:
-                click.echo(f"Error: {printable(str(error))}", err=True)
-            if output == "text":
-                console.print()
-            stop.wait(WATCH_PERIOD)
-
-
-def _show(client: Client, console: Console, output: str) -> None:
-    if output == "json":
-        click.echo(json.dumps(client.status()))
-    else:
-        console.print(view(client.status()))
-
-
-def _watch_in_place(client: Client, console: Console, stop: threading.Event) -> None:
-    with Live(console=console, auto_refresh=False) as live:
-        while not stop.is_set():
-            try:
-                live.update(view(client.status()), refresh=True)
-            except UnreachableError as error:
-                # The old numbers must not stay on the screen.
-                live.update(Text(f"Error: {printable(str(error))}", style="red"), refresh=True)
-            stop.wait(WATCH_PERIOD)
+    show(to_client(agent_url, insecure), output, watch=watch)

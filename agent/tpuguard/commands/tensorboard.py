@@ -1,21 +1,9 @@
-import contextlib
-import signal
-import threading
-import time
-from pathlib import Path
-from typing import TYPE_CHECKING
-
 import click
 
-from tpuguard.agents.client import Client
 from tpuguard.commands.agent_options import AGENT_OPTIONS, to_client
 from tpuguard.commands.types import DURATION, Parsed, matching
-from tpuguard.process.errors import SetupError, UnreachableError
-from tpuguard.process.signals import stop_on_signals
-from tpuguard.process.text import printable
-
-if TYPE_CHECKING:
-    from tpuguard.tensorboard.event_files import EventFiles
+from tpuguard.process.errors import SetupError
+from tpuguard.tensorboard.export import export
 
 EXPERIMENT = Parsed(
     "name", matching(r"[a-z0-9][a-z0-9-]{0,127}"), "up to 128 lower-case letters, digits and -"
@@ -43,42 +31,4 @@ def command(
         raise SetupError(
             f"--logdir {logdir} is not a local folder. Mount the bucket, or upload to Vertex AI."
         )
-    try:
-        from tpuguard.tensorboard.event_files import EventFiles
-
-        if vertex["project"]:
-            from tpuguard.tensorboard.vertex import Destination, uploading
-    except ImportError as error:
-        extra = "vertex" if vertex["project"] else "tensorboard"
-        raise SetupError(f"{error}: install tpuguard's {extra} extra.") from None
-    client = to_client(agent_url, insecure)
-    # A call to Vertex AI may hang, so until we follow the agent a signal unwinds the stack.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
-    client.status()
-    # The files are closed before the uploader stops, so that it sends their last events.
-    with contextlib.ExitStack() as upload:
-        try:
-            with contextlib.closing(EventFiles(Path(logdir).absolute())) as files:
-                if vertex["project"]:
-                    url = upload.enter_context(uploading(Destination(**vertex), Path(logdir)))
-                    click.echo(f"Uploading to {url}", err=True)
-                click.echo(f"Following {client.url}. Ctrl-C ends it.", err=True)
-                _follow(client, files, stop_on_signals(), time.monotonic() + (duration or float("inf")))
-        except OSError as error:
-            raise SetupError(f"cannot write to --logdir {logdir}: {error}") from None
-
-
-def _follow(client: Client, files: "EventFiles", stop: threading.Event, deadline: float) -> None:
-    period, lost = 1.0, False
-    while not stop.is_set() and time.monotonic() < deadline:
-        try:
-            status = client.status()
-            files.write(status, time.time())
-            period, lost = max(1.0, status["agent"]["interval_seconds"]), False
-        except UnreachableError as error:
-            if not lost:
-                click.echo(f"Leaving a gap: {printable(str(error))}", err=True)
-            lost = True
-        stop.wait(min(period, deadline - time.monotonic()))
+    export(to_client(agent_url, insecure), logdir, duration, vertex)

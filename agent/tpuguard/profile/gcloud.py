@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from tpuguard.process.errors import SetupError, UnreachableError
 
-_CAPTURE = ("gcloud", "alpha", "mldiagnostics", "profiler-session", "capture")
+CAPTURE = ("gcloud", "alpha", "mldiagnostics", "profiler-session", "capture")
 _ADVICE = {
     r"PERMISSION_DENIED|[Pp]ermission.{0,500}denied|does not have permission|\b403\b": (
         "Check your role and --project. The API is alpha, so this can also mean that the project is not "
@@ -17,10 +17,10 @@ _ADVICE = {
 }
 
 
-def arguments(name: str, options: Mapping[str, str | bool | None], more: Sequence[str]) -> list[str]:
+def flags(options: Mapping[str, str | bool | None]) -> list[str]:
+    given = {f"--{key.replace('_', '-')}": value for key, value in options.items() if value}
     # Joined by =, so that no value can be taken for an option.
-    flags = [f"--{key}" if value is True else f"--{key}={value}" for key, value in options.items() if value]
-    return [*_CAPTURE, name, *flags, *more]
+    return [flag if value is True else f"{flag}={value}" for flag, value in given.items()]
 
 
 def check_installed() -> None:

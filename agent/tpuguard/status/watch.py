@@ -1,0 +1,53 @@
+"""Showing /status once, or again and again."""
+
+import json
+import threading
+
+import click
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from tpuguard.agents.client import Client
+from tpuguard.process.errors import UnreachableError
+from tpuguard.process.signals import stop_on_signals
+from tpuguard.process.text import printable
+from tpuguard.status.view import view
+
+WATCH_PERIOD = 2.0
+
+
+def show(client: Client, output: str, *, watch: bool) -> None:
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not watch:
+        _show_once(client, console, output)
+    elif console.is_terminal and output == "text":
+        _watch_in_place(client, console, stop_on_signals())
+    else:
+        stop = stop_on_signals()
+        while not stop.is_set():
+            try:
+                _show_once(client, console, output)
+            except UnreachableError as error:
+                click.echo(f"Error: {printable(str(error))}", err=True)
+            if output == "text":
+                console.print()
+            stop.wait(WATCH_PERIOD)
+
+
+def _show_once(client: Client, console: Console, output: str) -> None:
+    if output == "json":
+        click.echo(json.dumps(client.status()))
+    else:
+        console.print(view(client.status()))
+
+
+def _watch_in_place(client: Client, console: Console, stop: threading.Event) -> None:
+    with Live(console=console, auto_refresh=False) as live:
+        while not stop.is_set():
+            try:
+                live.update(view(client.status()), refresh=True)
+            except UnreachableError as error:
+                # The old numbers must not stay on the screen.
+                live.update(Text(f"Error: {printable(str(error))}", style="red"), refresh=True)
+            stop.wait(WATCH_PERIOD)
