@@ -7,7 +7,7 @@ import sys
 import click
 
 from tpuguard import __version__
-from tpuguard.process.errors import SetupError, UnreachableError
+from tpuguard.process.errors import SetupError, UnreachableError, error_line
 from tpuguard.process.text import printable
 
 COMMANDS = (
@@ -60,12 +60,10 @@ def main() -> None:
         error.show()
     except click.UsageError as error:
         hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
-        click.echo(f"Error: {printable(error.format_message())}{hint}", err=True)
-    except SetupError as error:
-        click.echo(f"Error: {printable(str(error))}", err=True)
-    except UnreachableError as error:
-        click.echo(f"Error: {printable(str(error))}", err=True)
-        sys.exit(1)
+        click.echo(error_line(error.format_message() + hint), err=True)
+    except (SetupError, UnreachableError) as error:
+        click.echo(error_line(error), err=True)
+        sys.exit(1 if isinstance(error, UnreachableError) else 2)
     except click.Abort:
         sys.exit(130)
     sys.exit(2)

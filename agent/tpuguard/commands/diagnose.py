@@ -1,4 +1,3 @@
-import functools
 import json
 import os
 import sys
@@ -13,8 +12,7 @@ from tpuguard.diagnose.queries import Context, for_someone_else
 from tpuguard.diagnose.report import report
 from tpuguard.diagnose.verdict import diagnose
 from tpuguard.logs.entry import Scope, Window, absolute_time
-from tpuguard.process.errors import SetupError
-from tpuguard.process.text import printable
+from tpuguard.process.errors import SetupError, error_line
 
 AROUND = timedelta(minutes=30)
 # The exit code of a failure of our own, which no verdict has.
@@ -53,7 +51,7 @@ class _Command(click.Command):
 
 
 def _fail(problem: str) -> NoReturn:
-    click.echo(f"Error: {printable(problem[:500])}", err=True)
+    click.echo(error_line(problem[:500]), err=True)
     sys.exit(FAILED)
 
 
@@ -112,11 +110,10 @@ def command(
         notes = [f"Files are not filtered by {', '.join(cloud_names)}."] if cloud_names else []
     else:
         cases = inputs.query_cloud(_context(window, names), logging_endpoint)
-    result = report(
-        [each for case in cases for each in diagnose(case, collector, inputs.ask_about_collectors)], notes
-    )
-    draw = {"text": render.text, "markdown": render.markdown, "json": functools.partial(json.dumps, indent=2)}
-    _print(draw[output](result))  # type: ignore[operator]
+    diagnoses = [each for case in cases for each in diagnose(case, collector, inputs.ask_about_collectors)]
+    result = report(diagnoses, notes)
+    draw = render.markdown if output == "markdown" else render.text
+    _print(json.dumps(result, indent=2) if output == "json" else draw(result))
     sys.exit(result["verdict"].exit_code)
 
 

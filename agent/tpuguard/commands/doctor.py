@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from tpuguard.commands.options import STATE_DIR, pick, to_settings
-from tpuguard.commands.types import DURATION
+from tpuguard.commands.types import DURATION, output_option
 from tpuguard.doctor.report import examine
 
 _HOST = ("--host-root", "--pci-id", "--holders", "--vbar-memory-ratio", "--gateway-address")
@@ -29,7 +29,7 @@ _CLUSTER = (
     show_envvar=True,
     help="Use what the sensor publishes there, and not the host itself.",
 )
-@click.option("--output", "-o", type=click.Choice(["text", "json"]), default="text")
+@output_option
 @click.option(
     "--record",
     type=DURATION,

@@ -8,7 +8,7 @@ import click
 
 from tpuguard.agents.fan_out import MOST_AT_ONCE
 from tpuguard.commands.cluster_options import CLUSTER_OPTIONS
-from tpuguard.commands.types import DURATION, Parsed, matching
+from tpuguard.commands.types import DURATION, Parsed, matching, output_option
 
 _MOST_MEBIBYTES = 16 * 1024
 
@@ -62,7 +62,7 @@ def _name_of(kind: str, pattern: str) -> Parsed:
     help="How many nodes to resize at a time, after the first.",
 )
 @click.option("--timeout", type=DURATION, default="2m", help="How long a node's resize may take.")
-@click.option("--output", "-o", type=click.Choice(["text", "json"]), default="text")
+@output_option
 def command(**options: Any) -> int:
     """Raise the vBAR agent's memory limit, with no restart.
 

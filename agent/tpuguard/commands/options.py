@@ -8,7 +8,18 @@ from typing import Any
 import click
 
 from tpuguard.commands.near_misses import refuse_near_misses
-from tpuguard.commands.types import ADDRESS, DURATION, ENDPOINT, HOST, PCI_IDS, URL, Parsed, matching, share
+from tpuguard.commands.types import (
+    ADDRESS,
+    DURATION,
+    ENDPOINT,
+    FILE,
+    HOST,
+    PCI_IDS,
+    URL,
+    Parsed,
+    matching,
+    share,
+)
 from tpuguard.model.settings import CAPACITY_TYPES, VBAR_PORT, VBAR_SOCKET, Settings, label_name
 from tpuguard.process.errors import SetupError
 from tpuguard.sensor.backends import BACKENDS
@@ -16,8 +27,6 @@ from tpuguard.sensor.backends.fake import STEPS
 
 FLOOR = 10.0
 LOWEST_INTERVAL = 0.01
-
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _option(flag: str, description: str, *names: str, **details: Any) -> click.Option:
@@ -107,7 +116,7 @@ OPTIONS = (
         ),
     ),
     _option("--no-kubernetes", "Never use the Kubernetes API.", is_flag=True),
-    _option("--kubeconfig", "How to reach the API. Without it: the pod's service account.", type=_FILE),
+    _option("--kubeconfig", "How to reach the API. Without it: the pod's service account.", type=FILE),
     _option(
         "--zone",
         "The zone on tpu_node_info. Without it: the Node's label, if any.",
@@ -149,10 +158,8 @@ OPTIONS = (
         default=Settings.bad_link_score,
     ),
     _option("--host-condition", "Keep the condition TPUHostUnhealthy on the Node.", is_flag=True),
-    _option(
-        "--tls-cert-file", "Serve HTTPS with this PEM certificate, reloaded when it changes.", type=_FILE
-    ),
-    _option("--tls-key-file", "The certificate's key.", type=_FILE),
+    _option("--tls-cert-file", "Serve HTTPS with this PEM certificate, reloaded when it changes.", type=FILE),
+    _option("--tls-key-file", "The certificate's key.", type=FILE),
     _option(
         "--pci-id", "Treat this device as a TPU too. May be repeated.", "pci_ids", type=PCI_IDS, multiple=True
     ),
@@ -221,11 +228,8 @@ def to_settings(
     if settings.interval < LOWEST_INTERVAL:
         raise SetupError(f"--interval {settings.interval:g}s is too short. Use {LOWEST_INTERVAL:g}s or more.")
     # The sensor alone has no --node-name, since its exporter asks the API for it.
-    if (
-        "node_name" in values
-        and settings.holders == "pods"
-        and (settings.no_kubernetes or not settings.node_name)
-    ):
+    lacks_api = "node_name" in values and (settings.no_kubernetes or not settings.node_name)
+    if settings.holders == "pods" and lacks_api:
         raise SetupError("--holders pods needs the API: set --node-name, and leave out --no-kubernetes.")
     _refuse_contradictions(settings)
     return settings
@@ -234,18 +238,15 @@ def to_settings(
 def _refuse_contradictions(settings: Settings) -> None:
     if settings.kubeconfig and not settings.no_kubernetes and not settings.node_name:
         raise SetupError("--kubeconfig needs --node-name, to know which node's pods to watch.")
-    gateway = settings.gateway_address
-    if gateway and (gateway == settings.vbar_address or gateway.endswith((f":{VBAR_PORT}", VBAR_SOCKET))):
-        raise SetupError(
-            f"--gateway-address {gateway} is the vBAR agent's, and jobs would fail to start. Name another."
-        )
-    for flag, endpoint in (
-        ("--gateway-listen", settings.gateway_listen),
-        ("--job-listen", settings.job_listen),
-    ):
-        if endpoint and (endpoint.port == VBAR_PORT or str(endpoint) == settings.vbar_address):
+    served = {
+        "--gateway-address": settings.gateway_address,
+        "--gateway-listen": settings.gateway_listen,
+        "--job-listen": settings.job_listen,
+    }
+    for flag, address in ((flag, str(value)) for flag, value in served.items() if value):
+        if address == settings.vbar_address or address.endswith((f":{VBAR_PORT}", VBAR_SOCKET)):
             raise SetupError(
-                f"{flag} {endpoint} is the vBAR agent's, and jobs would fail to start. Name another."
+                f"{flag} {address} is the vBAR agent's, and jobs would fail to start. Name another."
             )
     if bool(settings.tls_cert_file) != bool(settings.tls_key_file):
         raise SetupError("--tls-cert-file and --tls-key-file go together. Give both or neither.")

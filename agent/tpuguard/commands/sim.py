@@ -10,9 +10,8 @@ from tpuguard.process.errors import SetupError
 from tpuguard.process.signals import stop_on_signals
 from tpuguard.sensor.host.chips import GENERATIONS
 from tpuguard.sim import parts, replies
-from tpuguard.sim.node import gke_socket
+from tpuguard.sim.node import gke_socket, new_host, run_node
 from tpuguard.sim.replay import shape
-from tpuguard.sim.standalone import new_host, run_node
 from tpuguard.wire.channel import MAX_REPLY_BYTES
 
 

@@ -23,9 +23,8 @@ def command(
     agent_url: str | None, insecure: bool, logdir: str, duration: float | None, **vertex: str
 ) -> None:
     """Write a running agent's chip metrics for TensorBoard."""
-    if any(vertex.values()) and (
-        missing := [f"--vertex-{name}" for name, value in vertex.items() if not value]
-    ):
+    missing = [f"--vertex-{name}" for name, value in vertex.items() if not value]
+    if missing and any(vertex.values()):
         raise SetupError(f"an upload to Vertex AI also needs {', '.join(missing)}.")
     if "://" in logdir:
         raise SetupError(

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -106,3 +107,6 @@ ENDPOINT = Parsed("host:port", _endpoint, "an address such as :10431, 127.0.0.1:
 ADDRESS = Parsed("address", _address, "host:port, or unix:///path with a path of at most 107 bytes")
 URL = Parsed("url", _url, "a URL such as http://127.0.0.1:2112/metrics")
 PCI_IDS = Parsed("vendor:device", _pci_ids, "a PCI id in hex, such as 1ae0:006f")
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+output_option = click.option("--output", "-o", type=click.Choice(["text", "json"]), default="text")

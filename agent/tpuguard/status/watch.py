@@ -9,9 +9,8 @@ from rich.live import Live
 from rich.text import Text
 
 from tpuguard.agents.client import Client
-from tpuguard.process.errors import UnreachableError
+from tpuguard.process.errors import UnreachableError, error_line
 from tpuguard.process.signals import stop_on_signals
-from tpuguard.process.text import printable
 from tpuguard.status.view import view
 
 WATCH_PERIOD = 2.0
@@ -29,7 +28,7 @@ def show(client: Client, output: str, *, watch: bool) -> None:
             try:
                 _show_once(client, console, output)
             except UnreachableError as error:
-                click.echo(f"Error: {printable(str(error))}", err=True)
+                click.echo(error_line(error), err=True)
             if output == "text":
                 console.print()
             stop.wait(WATCH_PERIOD)
@@ -49,5 +48,5 @@ def _watch_in_place(client: Client, console: Console, stop: threading.Event) -> 
                 live.update(view(client.status()), refresh=True)
             except UnreachableError as error:
                 # The old numbers must not stay on the screen.
-                live.update(Text(f"Error: {printable(str(error))}", style="red"), refresh=True)
+                live.update(Text(error_line(error), style="red"), refresh=True)
             stop.wait(WATCH_PERIOD)
