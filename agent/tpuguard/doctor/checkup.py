@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tpuguard.doctor import host_checks, service_checks
-from tpuguard.doctor.finding import Finding, Result
+from tpuguard.doctor import checks
+from tpuguard.doctor.checks import Finding, Result
 from tpuguard.exporter.snapshot import Snapshot
 from tpuguard.exporter.wiring import Exporter
 from tpuguard.model.settings import Settings
@@ -39,7 +39,7 @@ def of_the_sensor(settings: Settings, state_dir: Path) -> Iterator[Finding]:
     """From what the sensor publishes, where the host itself cannot be seen."""
     exporter, rbac = _exporter(settings, Reader(state_dir, REPORT).read)
     snapshot = exporter.snapshot()
-    yield host_checks.sensor(snapshot)
+    yield checks.sensor(snapshot)
     if snapshot.sensor.problem:
         yield rbac
         return
@@ -50,11 +50,11 @@ def of_the_sensor(settings: Settings, state_dir: Path) -> Iterator[Finding]:
 
 
 def _findings(snapshot: Snapshot, reach: Reach | None, rbac: Finding) -> Iterator[Finding]:
-    for check in (host_checks.chips, host_checks.procfs, host_checks.holders, host_checks.vbar_agent):
+    for check in (checks.chips, checks.procfs, checks.holders, checks.vbar_agent):
         yield check(snapshot)
-    yield service_checks.socket(snapshot, reach)
+    yield checks.socket(snapshot, reach)
     yield rbac
-    yield from host_checks.collectors(snapshot)
+    yield from checks.collectors(snapshot)
 
 
 def _exporter(settings: Settings, hear: Callable[[], Report | Missing]) -> tuple[Exporter, Finding]:
@@ -64,4 +64,4 @@ def _exporter(settings: Settings, hear: Callable[[], Report | Missing]) -> tuple
     except SetupError as error:
         rbac = Finding("RBAC", Result.FAIL, "There are no credentials.", str(error))
         return Exporter(replace(settings, no_kubernetes=True), lambda _: None, hear), rbac
-    return exporter, service_checks.rbac(settings, exporter.kubernetes)
+    return exporter, checks.rbac(settings, exporter.kubernetes)

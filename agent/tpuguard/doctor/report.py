@@ -9,12 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tpuguard.doctor import checkup
-from tpuguard.doctor.finding import Finding, Result
-from tpuguard.doctor.recorder import Recorder
-from tpuguard.doctor.sensor_recorder import SensorRecorder
+from tpuguard.doctor import checkup, recorder
+from tpuguard.doctor.checks import Finding, Result
 from tpuguard.model.settings import Settings
-from tpuguard.process.signals import stop_on_signals
 from tpuguard.process.text import printable
 
 _STYLES = {Result.OK: "green", Result.SKIP: "dim", Result.WARN: "yellow", Result.FAIL: "bold red"}
@@ -33,8 +30,7 @@ def examine(settings: Settings, state_dir: Path | None, output: str, record: flo
         Console(stderr=bool(record), highlight=False).print(_table(findings))
     if record:
         click.echo(f"Recording for {record:g}s. Start and stop a job meanwhile. Ctrl-C ends it.", err=True)
-        recorder = SensorRecorder(state_dir) if state_dir else Recorder(settings)
-        recorder.record(record, click.echo, stop_on_signals())
+        recorder.record(settings, state_dir, record, click.echo)
     return failed
 
 

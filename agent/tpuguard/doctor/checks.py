@@ -1,15 +1,37 @@
-"""Checks of the chips, procfs and the processes in it."""
+"""Each check of the host and of the servers that the agent talks to, in the order that they are shown."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import TYPE_CHECKING
 
-from tpuguard.doctor.finding import Finding, Result
 from tpuguard.exporter.alerts.of_collectors import describe
 from tpuguard.exporter.snapshot import Snapshot
 from tpuguard.model.look import DeviceState
+from tpuguard.model.settings import Settings
+from tpuguard.model.state import Reach
 from tpuguard.model.wording import setting
+
+if TYPE_CHECKING:
+    from tpuguard.exporter.cluster.connection import Connection
 
 _PRIVILEGES = "Run as root, with the capabilities SYS_PTRACE and DAC_READ_SEARCH and no AppArmor profile."
 _MOUNT_PROC = f"Mount the host's /proc (see {setting('--host-root')})."
+
+
+class Result(StrEnum):
+    OK = auto()
+    SKIP = auto()
+    WARN = auto()
+    FAIL = auto()
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    result: Result
+    detail: str
+    fix: str = ""
 
 
 def sensor(snapshot: Snapshot) -> Finding:
@@ -25,19 +47,12 @@ def sensor(snapshot: Snapshot) -> Finding:
 def chips(snapshot: Snapshot) -> Finding:
     look = snapshot.look
     if look.lacks_sysfs:
-        return Finding(
-            "chips",
-            Result.FAIL,
-            f"The chips cannot be seen: {look.blindness}.",
-            f"Mount the host's /sys (see {setting('--host-root')}).",
-        )
+        fix = f"Mount the host's /sys (see {setting('--host-root')})."
+        return Finding("chips", Result.FAIL, f"The chips cannot be seen: {look.blindness}.", fix)
     if not look.devices:
-        result = Result.SKIP if snapshot.backend.made_up else Result.FAIL
+        fix = f"Check {setting('--host-root')}, or add a new kind of chip with {setting('--pci-id')}."
         return Finding(
-            "chips",
-            result,
-            "No known TPU.",
-            f"Check {setting('--host-root')}, or add a new kind of chip with {setting('--pci-id')}.",
+            "chips", Result.SKIP if snapshot.backend.made_up else Result.FAIL, "No known TPU.", fix
         )
     if unbound := [device.address for device in look.devices if not device.driver]:
         fix = "Read the kernel's log for the cause, and bind the driver again or replace the node."
@@ -63,12 +78,9 @@ def holders(snapshot: Snapshot) -> Finding:
     if not look.devices:
         return Finding("holders", Result.SKIP, "There are no chips.")
     if look.blindness:
-        from_pods = snapshot.sensor.report.holders_are_pods
-        fix = (
-            "Check the path to the API and to the job's port 8431."
-            if from_pods
-            else f"{_MOUNT_PROC} {_PRIVILEGES}"
-        )
+        fix = f"{_MOUNT_PROC} {_PRIVILEGES}"
+        if snapshot.sensor.report.holders_are_pods:
+            fix = "Check the path to the API and to the job's port 8431."
         return Finding("holders", Result.FAIL, f"Who uses the chips cannot be seen: {look.blindness}.", fix)
     if unknown := [device.address for device in look.devices if device.state is DeviceState.UNKNOWN]:
         detail = f"{', '.join(unknown)} may be in use, but we cannot see by which process."
@@ -99,6 +111,34 @@ def vbar_agent(snapshot: Snapshot) -> Finding:
         fix = "Nothing is read until it falls. `tpuguard headroom` raises the limit."
         return Finding(name, Result.FAIL, f"It uses {used / limit:.0%} of its memory limit.", fix)
     return Finding(name, Result.OK, f"Running, with {used >> 20} MiB of anonymous memory.")
+
+
+def socket(snapshot: Snapshot, reach: Reach | None) -> Finding:
+    if snapshot.backend.made_up:
+        return Finding("socket", Result.SKIP, "Not used by the fake backend.")
+    if reach is None:
+        return Finding("socket", Result.SKIP, "The sensor has not tried it yet.")
+    return Finding("socket", Result.FAIL if reach.fix else Result.OK, reach.detail, reach.fix or "")
+
+
+def rbac(settings: Settings, kubernetes: "Connection | None") -> Finding:
+    if kubernetes is None:
+        return Finding("RBAC", Result.SKIP, "Running without Kubernetes.")
+    from tpuguard.exporter.cluster.permissions import missing_permissions
+    from tpuguard.kube.api import ApiError
+
+    try:
+        if missing := missing_permissions(kubernetes.api, settings):
+            fix = "Grant that to the agent's service account. The chart does with rbac.create=true."
+            return Finding("RBAC", Result.FAIL, f"The agent may not {', '.join(missing)}.", fix)
+        kubernetes.pods.list()
+        kubernetes.nodes.list()
+    except ApiError as error:
+        fix = "Check the API server and the path to it."
+        return Finding("RBAC", Result.FAIL, f"Cannot {error.action}: {error}", fix)
+    if outage := kubernetes.cluster().outage:
+        return Finding("RBAC", Result.FAIL, f"Permitted, but {outage}.", "Pass this node's name.")
+    return Finding("RBAC", Result.OK, "Every permission is granted.")
 
 
 def collectors(snapshot: Snapshot) -> Iterator[Finding]:
