@@ -78,7 +78,3 @@ class Settings:
         return Policy(
             self.interval, self.settle, self.allow_idle_reads, self.observe_only, self.vbar_memory_ratio
         )
-
-    @property
-    def read_timeout(self) -> float:
-        return self.policy.read_timeout

@@ -47,7 +47,7 @@ def to_samples(values: Iterable[Value], layout: Layout, order: list[int] | None 
     for value in values:
         chip = core = None
         if value.position is not None:
-            chip, core = place(order[value.position] if order else value.position, value.among, layout)
+            chip, core = _place(order[value.position] if order else value.position, value.among, layout)
         samples.append(Sample(value.quantity, chip, value.number, core, value.port))
     return checked(samples, layout)
 
@@ -62,7 +62,7 @@ def checked(samples: list[Sample], layout: Layout) -> tuple[Sample, ...]:
     return tuple(samples)
 
 
-def place(position: int, among: int, layout: Layout) -> tuple[int, int | None]:
+def _place(position: int, among: int, layout: Layout) -> tuple[int, int | None]:
     """The chip and core at `position` in a list of either every chip or every core."""
     _check_count(among, layout)
     if among == layout.chips or not layout.chips:

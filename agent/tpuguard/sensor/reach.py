@@ -30,10 +30,8 @@ class ReachCheck:
         report, now, last = self._report(), self._clock(), self.latest
         readings, interval = report.readings, report.policy.interval
         unseen = report.look.lacks_vbar_agent and report.backend.touches_vbar
-        good_at, lifetime = (
-            readings.last_good_at,
-            (UNSEEN_INTERVALS if unseen else REACH_INTERVALS) * interval,
-        )
+        good_at = readings.last_good_at
+        lifetime = (UNSEEN_INTERVALS if unseen else REACH_INTERVALS) * interval
         if good_at is not None and now - good_at <= report.policy.lifetime and not readings.failure:
             self.latest = Latest(Reach("It answers reads."), good_at, lifetime)
         elif report.holds & NO_CONTACT:

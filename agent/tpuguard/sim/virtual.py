@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tpuguard.model.samples import Reading
 from tpuguard.model.state import Reach
+from tpuguard.sensor.backends import Backend
 from tpuguard.sensor.backends.vbar import VbarBackend, parse_reply
 from tpuguard.sim.host import Script
 from tpuguard.sim.vbar import RefusedError, SimVbar
@@ -42,14 +43,11 @@ class VirtualTime:
 
 
 @dataclass
-class DirectBackend:
+class DirectBackend(Backend):
     """The vbar backend without the socket."""
 
     vbar: SimVbar
     traits = VbarBackend.traits
-
-    def prepare(self) -> None:
-        pass
 
     def read(self) -> Reading:
         try:
@@ -59,6 +57,3 @@ class DirectBackend:
 
     def reach(self) -> Reach:
         return Reach("It is simulated.")
-
-    def close(self) -> None:
-        pass

@@ -1,6 +1,6 @@
 """Sources of host metrics. A backend returns a reading or raises ReadError, within a deadline.
 
-To add one, write a class that takes the Settings, and name it in BACKENDS.
+To add one, write a subclass of Backend that takes the Settings, and name it in BACKENDS.
 """
 
 import pkgutil
@@ -24,13 +24,15 @@ class Backend(Protocol):
 
     def prepare(self) -> None:
         """Do whatever is slow and reads nothing, so that the read can follow the last look at once."""
+        return
 
     def read(self) -> Reading: ...
 
     def reach(self) -> Reach:
         """For `doctor`. It reads no vBAR, and shares nothing with a read on another thread."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        return
 
 
 def make_backend(settings: Settings) -> Backend:

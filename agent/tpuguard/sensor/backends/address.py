@@ -26,7 +26,7 @@ def reach_vbar_agent(settings: Settings) -> Reach:
     address = vbar_address(settings)
     try:
         with channel.open_channel(address) as connection:
-            channel.connect(connection, address, settings.read_timeout)
+            channel.connect(connection, address, settings.policy.read_timeout)
     except ReadError as error:
         fix = (
             f"Check that the vBAR agent runs. Mount its socket's folder, or set {setting('--vbar-address')}."

@@ -12,6 +12,7 @@ from tpuguard.model.settings import Endpoint, Settings
 from tpuguard.model.state import BackendTraits, Reach
 from tpuguard.model.validation import MAX_CHIPS
 from tpuguard.model.wording import setting
+from tpuguard.sensor.backends import Backend
 from tpuguard.wire.page import fetch
 
 PLUGIN_PORT = 2112
@@ -38,15 +39,12 @@ SERIES = _HOST_SERIES | _JOB_SERIES
 _OUR_LINE = re.compile(rf"^(?:{'|'.join(SERIES)})[{{ \t].*\n", re.MULTILINE)
 
 
-class DevicePluginBackend:
+class DevicePluginBackend(Backend):
     traits = BackendTraits("device-plugin", touches_vbar=False, quantities=frozenset(SERIES.values()))
 
     def __init__(self, settings: Settings) -> None:
         self._url = settings.plugin_url or f"http://{Endpoint(settings.host_ip, PLUGIN_PORT)}/metrics"
-        self._timeout = settings.read_timeout
-
-    def prepare(self) -> None:
-        pass
+        self._timeout = settings.policy.read_timeout
 
     def read(self) -> Reading:
         return parse_page(fetch(self._url, self._timeout).decode(errors="replace"))
@@ -58,17 +56,12 @@ class DevicePluginBackend:
             return Reach(f"The device plugin serves no page: {error}.", f"Set {setting('--plugin-url')}.")
         return Reach("The device plugin serves its page.")
 
-    def close(self) -> None:
-        pass
-
 
 def parse_page(page: str) -> Reading:
     # A page that was cut in mid-number would still parse.
     if not page.endswith("\n"):
         raise ReadError(Outcome.INVALID, "the page is empty or was cut short")
-    found: defaultdict[tuple[Quantity, tuple[str, str, str] | None], list[tuple[int, float]]] = defaultdict(
-        list
-    )
+    found = defaultdict[tuple[Quantity, tuple[str, str, str] | None], list[tuple[int, float]]](list)
     try:
         for family in text_string_to_metric_families(_our_lines(page)):
             for name, labels, number, *_ in family.samples:
@@ -78,9 +71,8 @@ def parse_page(page: str) -> Reading:
                 if not math.isfinite(number):
                     raise ReadError(Outcome.INVALID, f"{name} is {number}")
                 value = ratio(number) if quantity.endswith("_ratio") else float(number)
-                found[quantity, None if name.endswith("_node") else _container(labels)].append(
-                    (device, value)
-                )
+                whose = None if name.endswith("_node") else _container(labels)
+                found[quantity, whose].append((device, value))
     except (ValueError, KeyError, IndexError, OverflowError):
         raise ReadError(Outcome.INVALID, "the page is not the device plugin's metrics") from None
     if not found:

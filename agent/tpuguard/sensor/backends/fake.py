@@ -6,6 +6,7 @@ from tpuguard.model.look import Look
 from tpuguard.model.samples import Outcome, Quantity, ReadError, Reading, Value, ratio
 from tpuguard.model.settings import Settings
 from tpuguard.model.state import BackendTraits, Reach
+from tpuguard.sensor.backends import Backend
 from tpuguard.sensor.host.chips import Chips
 
 STEPS = tuple(outcome.value for outcome in Outcome if outcome is not Outcome.RACED)
@@ -19,7 +20,7 @@ _PERCENTS = {
 }
 
 
-class FakeBackend:
+class FakeBackend(Backend):
     """Plays its script in a loop. A step is an outcome, or a TensorCore percentage."""
 
     traits = BackendTraits("fake", touches_vbar=False, quantities=frozenset(_PERCENTS), made_up=True)
@@ -27,9 +28,6 @@ class FakeBackend:
     def __init__(self, settings: Settings) -> None:
         self._steps = itertools.cycle(settings.fake_script)
         self._chips = Chips(settings.host_root, settings.pci_ids)
-
-    def prepare(self) -> None:
-        pass
 
     def read(self) -> Reading:
         step, percents = next(self._steps), _PERCENTS
@@ -43,9 +41,6 @@ class FakeBackend:
 
     def reach(self) -> Reach:
         return Reach("The fake backend needs no server.")
-
-    def close(self) -> None:
-        pass
 
     def _count_chips(self) -> int:
         try:

@@ -9,6 +9,7 @@ from tpuguard.model.settings import Settings
 from tpuguard.model.signatures import around_checksum_error, is_checksum_error
 from tpuguard.model.state import BackendTraits, Reach
 from tpuguard.process.errors import SetupError
+from tpuguard.sensor.backends import Backend
 from tpuguard.sensor.backends.address import reach_vbar_agent, vbar_address
 from tpuguard.sensor.backends.libtpu_process import NOWHERE, SdkProcess
 from tpuguard.wire.channel import failure
@@ -25,7 +26,7 @@ _FAILURE = re.compile(r"Failed to get metric values: (\w+): (.*?)(?:\n=== Source
 _CHIP_OF_PORT = re.compile(r"tray\d+\.chip\d+(?=\.)")
 
 
-class LibtpuBackend:
+class LibtpuBackend(Backend):
     traits = BackendTraits(
         "libtpu", touches_vbar=True, quantities=frozenset(METRICS.values()), turns=len(METRICS)
     )
@@ -45,7 +46,7 @@ class LibtpuBackend:
 
     def prepare(self) -> None:
         if self._sdk is None:
-            self._sdk = SdkProcess(self._settings.read_timeout)
+            self._sdk = SdkProcess(self._settings.policy.read_timeout)
             # The first call sends its request late, which must not happen after the last look.
             self._ask(NOWHERE, "tensorcore_util", START_TIMEOUT)
         self._address = vbar_address(self._settings)
@@ -53,7 +54,7 @@ class LibtpuBackend:
     def read(self) -> Reading:
         metric = next(self._metrics)
         # The SDK's own deadline comes first, and it counts in whole seconds.
-        rows, log = self._ask(self._address, metric, self._settings.read_timeout + 1.5)
+        rows, log = self._ask(self._address, metric, self._settings.policy.read_timeout + 1.5)
         if is_checksum_error(log):
             raise ReadError(Outcome.CHECKSUM, around_checksum_error(log))
         if failed := _FAILURE.search(log):

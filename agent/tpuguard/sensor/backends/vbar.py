@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from tpuguard.model.samples import Outcome, Quantity, ReadError, Reading, Value, ratio
 from tpuguard.model.settings import Settings
 from tpuguard.model.state import BackendTraits, Reach
+from tpuguard.sensor.backends import Backend
 from tpuguard.sensor.backends.address import reach_vbar_agent, vbar_address
 from tpuguard.wire import GET_HOST_METRICS, channel
 from tpuguard.wire.allowance import Allowance
@@ -23,7 +24,7 @@ MAX_REPLY_FIELDS = 2048
 FRESH_CONNECTION_SECONDS = 0.5
 
 
-class VbarBackend:
+class VbarBackend(Backend):
     traits = BackendTraits("vbar", touches_vbar=True, quantities=QUANTITIES)
 
     def __init__(self, settings: Settings) -> None:
@@ -41,13 +42,13 @@ class VbarBackend:
         elif time.monotonic() - self._connected_at < FRESH_CONNECTION_SECONDS:
             return
         self._answering_at = None
-        channel.connect(self._channel, address, self._settings.read_timeout)
+        channel.connect(self._channel, address, self._settings.policy.read_timeout)
         self._answering_at, self._connected_at = address, time.monotonic()
 
     def read(self) -> Reading:
         assert self._channel is not None
         try:
-            reply = channel.call(self._channel, GET_HOST_METRICS, b"", self._settings.read_timeout)
+            reply = channel.call(self._channel, GET_HOST_METRICS, b"", self._settings.policy.read_timeout)
         except ReadError as error:
             if error.outcome in (Outcome.TIMEOUT, Outcome.UNAVAILABLE):
                 self._answering_at = None

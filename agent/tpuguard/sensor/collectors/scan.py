@@ -56,8 +56,6 @@ _LONGEST_ADDRESS = 300
 # Enough for the first few controllers of cgroup v1, each of which names the pod.
 _LONGEST_CGROUP = 1024
 
-_Environment = Callable[[], Mapping[str, str]]
-
 
 @dataclass(frozen=True, slots=True)
 class _Verdict:
@@ -81,7 +79,7 @@ class CollectorScan:
         self._denied: set[int] = set()
 
     def scan(self, now: float, settled: tuple[Holder, ...]) -> Scan:
-        census, holders = self._census, {(holder.pid, holder.start_time): holder for holder in settled}
+        census, holders = self._census, {holder.identity for holder in settled}
         pids = census.everyone(now) if census.everyone_due(now) else census.newcomers(now)
         pids |= {pid for pid, verdict in self._verdicts.items() if verdict.collector}
         pids |= {pid for pid, _ in holders}
@@ -105,7 +103,7 @@ class CollectorScan:
         return Scan(found[:MAX_COLLECTORS], len(census), len(self._denied), len(found) > MAX_COLLECTORS)
 
     def _judge(
-        self, pid: int, before: _Verdict | None, holders: Mapping[tuple[int, int], Holder], now: float
+        self, pid: int, before: _Verdict | None, holders: set[tuple[int, int]], now: float
     ) -> _Verdict | None:
         process = self._procfs.process(pid)
         # GKE's own programs cannot be moved or switched off, so naming them would only be noise.
@@ -128,9 +126,7 @@ class CollectorScan:
         code = self._code_size(pid)
         if before and not _needs_examining(before, process, code, holds=holds):
             return replace(before, process=process, collector=known and self._with_marker(known))
-        # Read only if some question needs it, and then once for them all.
-        environment = functools.cache(lambda: process_memory.variables(self._procfs, pid, _VARIABLES))
-        collector = self._examine(process, environment)
+        collector = self._examine(process)
         collector = collector and self._with_marker(replace(collector, holds_chips=holds))
         earlier = before.examinations if before else 0
         pause = min(2 ** min(earlier, 8), _LONGEST_PAUSE_INTERVALS) * self._interval
@@ -147,13 +143,15 @@ class CollectorScan:
         marked = any(link == MARKER_LINK for _, link in self._procfs.links(collector.pid))
         return replace(collector, guard=Guard.PACKAGE) if marked else collector
 
-    def _examine(self, process: Process, environment: _Environment) -> Collector | None:
+    def _examine(self, process: Process) -> Collector | None:
         procfs, pid = self._procfs, process.pid
         arguments = process_memory.arguments(procfs, pid)
         poller = known_poller(process.name, arguments)
         # Any other program may mean something else by these words, as in: train.py --version 2.
         if _OUR_CHILD in programs(arguments) or (poller and _ONLY_TALK & set(" ".join(arguments).split())):
             return None
+        # Read only if some question needs it, and then once for them all.
+        environment = functools.cache(lambda: process_memory.variables(procfs, pid, _VARIABLES))
         program = poller or self._datadog(process)
         kind, release = (program, ()) if program else self._sdk(pid, environment)
         if kind is None:
@@ -172,7 +170,9 @@ class CollectorScan:
             return None
         return Kind.DATADOG if self._procfs.connected_to(process.pid, VBAR_PORT) else None
 
-    def _sdk(self, pid: int, environment: _Environment) -> tuple[Kind | None, tuple[int, ...]]:
+    def _sdk(
+        self, pid: int, environment: Callable[[], Mapping[str, str]]
+    ) -> tuple[Kind | None, tuple[int, ...]]:
         """Who has probably loaded the SDK, if it is loaded, and the release if that is ML Diagnostics."""
         folder = process_memory.sdk_folder(self._procfs, pid)
         if folder is None:

@@ -94,9 +94,8 @@ class Chips:
         driver = _link_name(f"{folder}/driver")
         same = (driver, enable) == (last.driver, last.enable) and last.present
         nodes = last.nodes if same else _nodes(folder, last.generation, position) if driver else ()
-        owner, resets = (
-            _ownership(f"{folder}/accel/{nodes[0]}") if nodes and "accel" in nodes[0] else (None, None)
-        )
+        accel = nodes and "accel" in nodes[0]
+        owner, resets = _ownership(f"{folder}/accel/{nodes[0]}") if accel else (None, None)
         if same and (owner, resets) == (last.owner, last.reset_count):
             return last
         return Device(last.address, last.generation, True, driver, enable, nodes, owner, resets)

@@ -131,7 +131,6 @@ class DetailSearch:
             # A read that fails is not repeated either.
             known.environment = dict.fromkeys(names, "")
             known.environment = process_memory.variables(self._procfs, pid, names)
-            known.details = replace(
-                known.details, slurm_job=slurm.job_of_variable(known.environment[slurm.VARIABLE])
-            )
+            job = slurm.job_of_variable(known.environment[slurm.VARIABLE])
+            known.details = replace(known.details, slurm_job=job)
         return known.environment
