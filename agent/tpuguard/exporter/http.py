@@ -11,8 +11,7 @@ from http import HTTPStatus
 
 import h11
 
-from tpuguard.exporter.descriptors import connection_limit
-from tpuguard.exporter.shares import Budgets, make_room
+from tpuguard.exporter.shares import Budgets, connection_limit, make_room
 from tpuguard.exporter.streams import Stream, TlsStream
 from tpuguard.exporter.tls import Certificate
 from tpuguard.model.settings import Endpoint
@@ -48,9 +47,8 @@ def listen(endpoint: Endpoint, flag: str = "--listen") -> socket.socket:
     try:
         if endpoint.host in ("", "::") and socket.has_dualstack_ipv6():
             return socket.create_server(endpoint, family=socket.AF_INET6, dualstack_ipv6=True)
-        return socket.create_server(
-            endpoint, family=socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
-        )
+        family = socket.AF_INET6 if ":" in endpoint.host else socket.AF_INET
+        return socket.create_server(endpoint, family=family)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (while")[0]
         raise SetupError(

@@ -1,6 +1,7 @@
-"""A fair share for each client address, on the ports that jobs can reach."""
+"""What clients may take: a server's share of descriptors, and each address's on the ports that jobs reach."""
 
 import asyncio
+import resource
 from collections import Counter
 from collections.abc import Callable, Mapping
 
@@ -30,6 +31,11 @@ class Budgets:
         self._clear_at[address] = max(self._clear_at.pop(address, 0.0), self._clock()) + amount / self._rate
         if len(self._clear_at) > MAX_ADDRESSES:
             del self._clear_at[next(iter(self._clear_at))]
+
+
+def connection_limit(most: int) -> int:
+    """No server gets over a quarter of the process's limit, so that clients cannot starve other work."""
+    return max(1, min(most, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4))
 
 
 def make_room(

@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import socket
 
-from tpuguard.exporter.descriptors import connection_limit
 from tpuguard.exporter.http import accepted
-from tpuguard.exporter.shares import Budgets, make_room
+from tpuguard.exporter.shares import Budgets, connection_limit, make_room
 from tpuguard.model.latest import Clock
 
 # Half of what the server behind takes, which is slower than we are to see that a connection has ended.

@@ -4,7 +4,6 @@ import asyncio
 import threading
 import time
 import uuid
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -12,13 +11,12 @@ from typing import Any
 
 import grpc
 
-from tpuguard.exporter.descriptors import connection_limit
 from tpuguard.exporter.gateway import GatewayOutcome, GatewayState
-from tpuguard.exporter.gateway import reply as gateway_reply
-from tpuguard.exporter.gateway import unix_socket as gateway_socket
 from tpuguard.exporter.gateway.front import Front
+from tpuguard.exporter.gateway.reply import reply, why_none
+from tpuguard.exporter.gateway.unix_socket import claimed
 from tpuguard.exporter.http import listen
-from tpuguard.exporter.shares import Budgets
+from tpuguard.exporter.shares import Budgets, connection_limit
 from tpuguard.exporter.snapshot import Snapshot
 from tpuguard.model.collectors import ADDRESS_VARIABLE
 from tpuguard.model.latest import Clock
@@ -87,7 +85,7 @@ class Gateway:
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="gateway", daemon=True).start()
         if address := self._settings.gateway_address:
-            with gateway_socket.claimed(address):
+            with claimed(address):
                 asyncio.run_coroutine_threadsafe(self._listen(address), self._loop).result()
         if endpoint := self._settings.gateway_listen:
             listener, name = listen(endpoint, "--gateway-listen"), f"tpuguard-{uuid.uuid4()}"
@@ -122,9 +120,7 @@ class Gateway:
 
 @dataclass
 class _Tally:
-    requests: Counter[GatewayOutcome] = field(
-        default_factory=lambda: Counter(dict.fromkeys(GatewayOutcome, 0))
-    )
+    requests: dict[GatewayOutcome, int] = field(default_factory=lambda: dict.fromkeys(GatewayOutcome, 0))
     job_called_at: float | None = None
 
 
@@ -166,9 +162,9 @@ class _Handler(grpc.GenericRpcHandler):
             text = f"Send one request of at most {MAX_REQUEST_BYTES} bytes within {REQUEST_TIMEOUT:g}s."
             raise _RefusedError(GatewayOutcome.BAD_REQUEST, grpc.StatusCode.INVALID_ARGUMENT, text)
         snapshot = self._snapshot()
-        if answer := gateway_reply.reply(snapshot):
+        if answer := reply(snapshot):
             return answer
-        text = f"tpuguard has no fresh reading: {gateway_reply.why_none(snapshot)}."
+        text = f"tpuguard has no fresh reading: {why_none(snapshot)}."
         raise _RefusedError(GatewayOutcome.UNAVAILABLE, grpc.StatusCode.UNAVAILABLE, text)
 
     def _spend_allowance(self) -> None:

@@ -93,13 +93,7 @@ def group(report: Report, cluster: Cluster, settings: Settings) -> tuple[Job, ..
     if report.holders_are_pods:
         parts = _pod_parts(report.look, cluster, settings)
     else:
-        details = {(each.pid, each.start_time): each for each in report.details}
-        parts = [
-            _process_part(
-                h, details.get(h.identity, HolderDetails(*h.identity)), report.look, cluster, settings
-            )
-            for h in report.look.holders
-        ]
+        parts = [_process_part(holder, report, cluster, settings) for holder in report.look.holders]
     uses = Counter(address for part in parts for address in part.addresses)
     jobs: dict[Hashable, list[Part]] = {}
     for part in parts:
@@ -112,9 +106,9 @@ def group(report: Report, cluster: Cluster, settings: Settings) -> tuple[Job, ..
     return tuple(Job(tuple(each)) for each in jobs.values())
 
 
-def _process_part(
-    holder: Holder, details: HolderDetails, look: Look, cluster: Cluster, settings: Settings
-) -> Part:
+def _process_part(holder: Holder, report: Report, cluster: Cluster, settings: Settings) -> Part:
+    look, known = report.look, {(each.pid, each.start_time): each for each in report.details}
+    details = known.get(holder.identity) or HolderDetails(*holder.identity)
     devices = tuple(
         n for n, d in enumerate(look.devices) if d.holder and d.holder.identity == holder.identity
     )
@@ -127,12 +121,11 @@ def _process_part(
     else:
         hosts = {port: _host(bound, details, pod, settings) for bound, port in reversed(details.listeners)}
         addresses = [str(Endpoint(host, port)) for port, host in sorted(hosts.items()) if host]
-    part = Part(
-        (holder.identity, devices), Scope(look.layout, devices), workload, holder, pod, details=details
-    )
+    obstacle = _why_no_address(details, settings)
     if any(look.devices[n].state is DeviceState.EXITING for n in devices):
-        return replace(part, obstacle="it is exiting or closing its chips")
-    return replace(part, addresses=tuple(addresses), obstacle=_why_no_address(details, settings))
+        addresses, obstacle = [], "it is exiting or closing its chips"
+    key, scope = (holder.identity, devices), Scope(look.layout, devices)
+    return Part(key, scope, workload, holder, pod, tuple(addresses), obstacle, details)
 
 
 def _given_addresses(given: str, details: HolderDetails) -> list[str]:

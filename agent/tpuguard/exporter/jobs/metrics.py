@@ -34,31 +34,22 @@ def _device_workloads(snapshot: Snapshot) -> Series:
 
 
 def _chip_seconds(snapshot: Snapshot) -> Series:
-    return [
-        (
-            {"use": use, "workload_namespace": namespace} | Workload(labels=labels).chosen_labels,
-            round(total, 3),
-        )
-        for (use, namespace, labels), total in snapshot.chip_seconds.items()
-    ]
+    for (use, namespace, labels), total in snapshot.chip_seconds.items():
+        chosen = Workload(labels=labels).chosen_labels
+        yield {"use": use, "workload_namespace": namespace} | chosen, round(total, 3)
 
 
 def _errors(snapshot: Snapshot) -> Series:
-    return [
-        (
-            {"kind": ERROR_KINDS[fact]} | result.job.workload.all_labels | result.job.pid_label,
-            text is not None,
-        )
-        for result in snapshot.jobs
-        for fact, text in result.errors.items()
-    ]
+    for result in snapshot.jobs:
+        labels = result.job.workload.all_labels | result.job.pid_label
+        for fact, text in result.errors.items():
+            yield {"kind": ERROR_KINDS[fact]} | labels, text is not None
 
 
 def _frameworks(snapshot: Snapshot) -> Series:
-    named = ((result.labels, result.framework) for result in snapshot.jobs)
-    return [
-        (labels | {"framework": each[0], "framework_version": each[1]}, 1) for labels, each in named if each
-    ]
+    for result in snapshot.jobs:
+        if framework := result.framework:
+            yield result.labels | {"framework": framework[0], "framework_version": framework[1]}, 1
 
 
 def _per_job(name: str, description: str, value: Callable[[JobResult], float | None]) -> Metric:

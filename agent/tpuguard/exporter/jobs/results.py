@@ -40,6 +40,7 @@ class JobResult:
 
 def result_of(job: Job, heard: Mapping[Hashable, Heard], now: float) -> JobResult:
     answers = [_answer(part, heard.get(part.key), now) for part in job.parts]
+    pairs = list(zip(job.parts, answers, strict=True))
     # Where each process answers for the whole job, the first one's word stands.
     heard_of = [sample for answer in reversed(answers) for sample in answer.samples]
     # Such an answer may be from before another process left, and its chips may be another job's by now.
@@ -49,12 +50,12 @@ def result_of(job: Job, heard: Mapping[Hashable, Heard], now: float) -> JobResul
     covered = {chip for _, chip, _ in samples}
     problems = (
         answer.problem
-        for part, answer in zip(job.parts, answers, strict=True)
+        for part, answer in pairs
         if not answer.samples and not covered.issuperset(part.scope.chips)
     )
-    serving = [answer for part, answer in zip(job.parts, answers, strict=True) if part.addresses]
+    serving = [answer for part, answer in pairs if part.addresses]
     # A sum that lacked one process would look like a counter's reset, and the rest like new traffic.
-    present = {each for pair in zip(job.parts, answers, strict=True) for each in sources(*pair)}
+    present = {each for pair in pairs for each in sources(*pair)}
     whole = all(heard[part.key].company <= present for part in job.parts if part.key in heard)
     first = serving[0].counters if serving and whole else ()
     counters = [kind for kind in first if all(kind in answer.counters for answer in serving)]

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tpuguard.exporter.histogram import Histogram, HistogramKind
 from tpuguard.exporter.jobs.client import Client
@@ -54,7 +54,7 @@ def read_runtime(question: Question, *, histograms: bool, timeout: float) -> Ans
     with contextlib.closing(Client(question.addresses, list(wanted), timeout)) as client:
         if not client.addresses:
             return Answer(problem=client.failures[0])
-        reading = _Reading(question, client.addresses, partial=question.partial or bool(client.failures))
+        reading = _Reading(replace(question, partial=True) if client.failures else question, client.addresses)
         for name, target in wanted.items():
             try:
                 reading.add(target, client.ask(name))
@@ -68,9 +68,8 @@ def read_runtime(question: Question, *, histograms: bool, timeout: float) -> Ans
 class _Reading:
     """Each metric is converted as it comes, so that only one is ever in memory as points."""
 
-    def __init__(self, question: Question, addresses: tuple[str, ...], *, partial: bool) -> None:
+    def __init__(self, question: Question, addresses: tuple[str, ...]) -> None:
         self._question = question
-        self._partial = partial
         # The devices that the runtime answers for. The first gauge that has points settles that.
         self._scope: Scope | None = None
         self._scope_settled = False
@@ -116,7 +115,7 @@ class _Reading:
     def _fits(self, answers: list[list[Point]], scope: Scope) -> bool:
         # Half the cores of two-core chips would otherwise pass for one value a chip.
         count = len(placed(answers, scope))
-        return count == scope.cores if self._partial else count > 0
+        return count == scope.cores if self._question.partial else count > 0
 
     def _add_histograms(self, kind: HistogramKind, answers: list[list[Point]]) -> None:
         own, so_far = self._question.scopes[0], self._answer.histograms
