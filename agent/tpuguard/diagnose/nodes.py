@@ -30,13 +30,12 @@ def by_node(case: Case) -> list[Evidence]:
     home: dict[tuple[Source, Origin], Evidence] = {}
     for source in case.sources:
         named = {nodes.get(origin, "") for origin in source.spans} - {""}
+        sole = min(named) if len(named) == 1 else ""
         if only is not None:
             found[only].spans[source] = []
         for origin, span in source.spans.items():
             if origin in nodes:
-                evidence = home[source, origin] = found[
-                    nodes[origin] or (min(named) if len(named) == 1 else "")
-                ]
+                evidence = home[source, origin] = found[nodes[origin] or sole]
                 evidence.spans.setdefault(source, []).append(span)
                 says_so = evidence.node in (host_name(origin[0]), origin[1]) or all(origin)
                 evidence.assumed |= not says_so and bool(span.sees_crashes or span.kinds_kept)
@@ -67,9 +66,8 @@ def _nodes(case: Case) -> tuple[dict[Origin, str], str | None]:
         return bool(one and other and one != other and comparable)
 
     if asked := host_name(case.scope.node):
-        return {
-            origin: asked for origin, node in nodes.items() if not differ(node, name_of.get(asked, asked))
-        }, asked
+        wanted = (origin for origin, node in nodes.items() if not differ(node, name_of.get(asked, asked)))
+        return dict.fromkeys(wanted, asked), asked
     named = sorted(set(nodes.values()) - {""}, key=str.isdecimal) or [""]
     if len(named) > 2 or differ(named[0], named[-1]):
         return nodes, None

@@ -124,11 +124,9 @@ def for_someone_else(context: Context) -> Iterator[str]:
         query = any_instance_line(context) if context.node else any_workload_line(context)
         yield read(query, "--limit=5000", f"--format=value({NODE_LABEL})") + " | sort -u"
     yield "# Proof that serial logging is on. Without it, finding nothing means nothing."
-    probe = any_instance_line(context) + f" AND {_SERIAL}" if context.node.isdecimal() else None
-    yield (
-        read(probe or any_serial_line(context, nodes), "--limit=100", "--format=json")
-        + " > serial-sample.json"
-    )
+    by_id = context.node.isdecimal()
+    probe = f"{any_instance_line(context)} AND {_SERIAL}" if by_id else any_serial_line(context, nodes)
+    yield read(probe, "--limit=100", "--format=json") + " > serial-sample.json"
     yield ": > evidence.json"
     for name, query in evidence(context, nodes).items():
         yield f"# {name}"

@@ -149,9 +149,9 @@ def _near_a_crash(evidence: Evidence, kind: Kind) -> list[Sighting]:
     times = _crash_times(evidence)
 
     def near(time: datetime | None) -> bool:
-        return not (time and times) or bisect_right(times, time - RELATED) < bisect_right(
-            times, time + RELATED
-        )
+        if not (time and times):
+            return True
+        return bisect_right(times, time - RELATED) < bisect_right(times, time + RELATED)
 
     return [each for each in evidence.sightings[kind] if evidence.crashes and near(each.entry.time)]
 
@@ -228,12 +228,9 @@ def _confidence(verdict: Verdict, case: Case, evidence: Evidence, gaps: bool) ->
             return "medium", "A crash may be in the logs that are missing."
         return "high", "The log names the checksum error."
     if {crash.kind for crash in evidence.crashes} == {Kind.OTHER_CRASH}:
-        return (
-            "low",
-            (
-                "The race is known to cause a segfault or a kill for memory, and these logs show neither. "
-                "It may even have been stopped on purpose."
-            ),
+        return "low", (
+            "The race is known to cause a segfault or a kill for memory, and these logs show neither. "
+            "It may even have been stopped on purpose."
         )
     if verdict is not Verdict.RACE:
         return "medium" if unsure else "high", "The crash is certain. These logs do not show what caused it."

@@ -48,10 +48,6 @@ def preview_summary(steps: Sequence[Step], *, nodes_named: bool) -> str:
     )
 
 
-def result_line(result: Result) -> str:
-    return f"{result.node}: {result.outcome}: {result.detail}"
-
-
 def apply_summary(results: Mapping[str, Result]) -> str:
     counts = Counter(result.outcome for result in results.values())
     words = (Outcome.UNCHANGED, Outcome.SKIPPED, Outcome.FAILED, Outcome.NOT_TRIED)

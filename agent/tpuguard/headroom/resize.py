@@ -33,6 +33,10 @@ class Result:
     detail: str = ""
 
 
+# What becomes of a node whose plan needs no resize.
+SETTLED = {Action.NONE: Outcome.UNCHANGED, Action.SKIP: Outcome.SKIPPED}
+
+
 class _ResizeError(Exception):
     pass
 
@@ -75,9 +79,8 @@ class Rollout:
             return Result(step.node, Outcome.NOT_TRIED)
         try:
             fresh = self._request(step)
-            if fresh.action in (Action.NONE, Action.SKIP):
-                outcome = Outcome.UNCHANGED if fresh.action is Action.NONE else Outcome.SKIPPED
-                return Result(step.node, outcome, fresh.reason)
+            if fresh.action in SETTLED:
+                return Result(step.node, SETTLED[fresh.action], fresh.reason)
             assert fresh.pod
             limit = self._confirm(fresh.pod, watch)
         except (ClusterError, _ResizeError) as error:

@@ -8,8 +8,7 @@ import click
 
 from tpuguard.agents.access import Access
 from tpuguard.headroom import report, survey
-from tpuguard.headroom.plan import Action
-from tpuguard.headroom.resize import Outcome, Result, Rollout
+from tpuguard.headroom.resize import SETTLED, Outcome, Result, Rollout
 from tpuguard.process.text import printable
 
 
@@ -38,14 +37,13 @@ def run(
 
     results: dict[str, Result] = {}
     if apply:
-        settled = {Action.NONE: Outcome.UNCHANGED, Action.SKIP: Outcome.SKIPPED}
-        results = {s.node: Result(s.node, settled[s.action], s.reason) for s in steps if s.action in settled}
+        results = {s.node: Result(s.node, SETTLED[s.action], s.reason) for s in steps if s.action in SETTLED}
         rollout = Rollout(access, target, timeout=timeout, watch_first=watch_first)
         with contextlib.closing(rollout.run(steps, parallel)) as finished:
             for result in finished:
                 results[result.node] = result
                 if result.outcome is not Outcome.NOT_TRIED:
-                    say(report.result_line(result))
+                    say(f"{result.node}: {result.outcome}: {result.detail}")
 
     if output == "json":
         click.echo(json.dumps(report.as_json(access.server, target, steps, peaks, results)))

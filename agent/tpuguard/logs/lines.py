@@ -88,11 +88,8 @@ class Lines:
                 return
             if self._held and self._goes_on(self._held[0], line):
                 self._broken_at, self._width = self._width, len(line)
-                self._held = (
-                    (whole := self._held[0] + line),
-                    self._held[1],
-                    STAMP.match(whole, 0, LONGEST_STAMP),
-                )
+                whole = self._held[0] + line
+                self._held = whole, self._held[1], STAMP.match(whole, 0, LONGEST_STAMP)
                 return
         elif stream := stamp["stream"]:
             if begun := self._partial.pop(stream, None):

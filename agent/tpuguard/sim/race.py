@@ -141,10 +141,8 @@ class Race:
         polls = [self._plugin(), *(lane.poll(process) for lane, process in self._processes)]
         stop = threading.Event()
         with ThreadPoolExecutor(1 + len(polls)) as pool:
-            players = [
-                pool.submit(self._play_jobs, stop),
-                *(pool.submit(_pace, each, stop) for each in polls),
-            ]
+            players = [pool.submit(self._play_jobs, stop)]
+            players += [pool.submit(_pace, each, stop) for each in polls]
             try:
                 yield
             finally:

@@ -51,10 +51,8 @@ class Replay:
             for old, new in zip(before.devices, after.devices, strict=True):
                 if old.enable != new.enable:
                     began = after.seconds - (RESET_SECONDS if new.enable < old.enable else 0)
-                    steps += [
-                        (began, lambda: count(begun=1)),
-                        (began + RESET_SECONDS, lambda: count(ended=1)),
-                    ]
+                    steps.append((began, lambda: count(begun=1)))
+                    steps.append((began + RESET_SECONDS, lambda: count(ended=1)))
         steps += [(frame.seconds, functools.partial(self._show, frame)) for frame in self._frames]
         self._host.kill_vbar_agent()
         now = 0.0

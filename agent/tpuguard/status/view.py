@@ -28,12 +28,8 @@ Row = tuple[str, str, str]
 def view(status: Status) -> Group:
     # An agent of release 0.1 has no such key.
     if not status.get("sensor", {"up": True})["up"]:
-        down = (
-            "Agent",
-            f"The sensor is down, so nothing is known of the chips: {status['sensor']['problem']}.",
-            "red",
-        )
-        return Group(_facts((down, *(_alerts(status) if status["alerts"] else ()))))
+        problem = f"The sensor is down, so nothing is known of the chips: {status['sensor']['problem']}."
+        return Group(_facts((("Agent", problem, "red"), *(_alerts(status) if status["alerts"] else ()))))
     head = (*_agent(status), *_gate(status), *_job(status))
     foot = (*_devices(status), *_vbar_agent(status), *_collectors(status), *_alerts(status))
     return Group(_facts(head), "", chip_table(status), "", _facts(foot))
@@ -109,11 +105,8 @@ def _devices(status: Status) -> Iterator[Row]:
         who = f": {holder['name']}" + (f", pid {holder['pid']}" if holder["pid"] else "") if holder else ""
         groups[device["state"], who].append(device["pci_address"])
     for (state, who), addresses in groups.items():
-        yield (
-            "Devices",
-            f"{'in use' if state == 'held' else state}{who}",
-            "red" if state in ("unbound", "missing") else "",
-        )
+        style = "red" if state in ("unbound", "missing") else ""
+        yield "Devices", f"{'in use' if state == 'held' else state}{who}", style
         yield "Devices", " ".join(addresses), "dim"
 
 
@@ -146,11 +139,8 @@ def _collectors(status: Status) -> Iterator[Row]:
 def _alerts(status: Status) -> Iterator[Row]:
     for alert in status["alerts"]:
         times = f", {alert['count']} times" if alert.get("count", 1) > 1 else ""
-        yield (
-            "Alerts",
-            f"{alert['alert']}{times}: {alert['message']}",
-            _SEVERITY_STYLES.get(alert["severity"], "red"),
-        )
+        style = _SEVERITY_STYLES.get(alert["severity"], "red")
+        yield "Alerts", f"{alert['alert']}{times}: {alert['message']}", style
         yield "Alerts", f"What to do: {alert['action']}", ""
     if not status["alerts"]:
         yield "Alerts", "none", "green"
