@@ -8,7 +8,6 @@ import click
 
 from tpuguard import __version__
 from tpuguard.process.errors import SetupError, UnreachableError, error_line
-from tpuguard.process.text import printable
 
 COMMANDS = (
     "run",

@@ -64,6 +64,7 @@ def record(
             stop.wait(SAMPLE_PERIOD)
     except OSError as error:
         if state_dir:
+            # Only the output can have failed, and click ends quietly on a closed pipe.
             raise
         raise SetupError(f"cannot record: {error}") from None
     finally:
