@@ -30,7 +30,7 @@ class ExporterProcess:
         # directions from replacing newer ones.
         self._directing = threading.Lock()
         self._written: Directions | None = None
-        self._stopping = False
+        self._stopping = self._unwritten = False
         earlier = Reader(state_dir, DIRECTIONS).read()
         self._was_paused = isinstance(earlier, Directions) and earlier.paused
 
@@ -50,10 +50,13 @@ class ExporterProcess:
                 self._direct_if_possible()
 
     def _step(self) -> float:
+        judged = True
         try:
-            self._exporter.step()
+            judged = self._exporter.step()
         finally:
-            self._direct()
+            # Whatever changes the directions brings a judgement, and there is one at least once an interval.
+            if judged or self._unwritten:
+                self._direct()
         if (record := self._history.record) is not self._saved:
             with self._directing:
                 self._writer.write_beside(HISTORY.name, record)
@@ -71,8 +74,9 @@ class ExporterProcess:
                 directions = replace(directions, informed=False)
             interval = self._exporter.sensor.policy.interval
             if last is None or directions != last or directions.time - last.time >= interval / 2:
+                self._unwritten = True
                 self._writer.write(directions)
-                self._written = directions
+                self._written, self._unwritten = directions, False
 
     def _direct_if_possible(self) -> None:
         # The next step tries again, and reports a failure.

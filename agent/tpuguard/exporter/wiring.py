@@ -89,8 +89,8 @@ class Exporter:
     def status(self) -> dict[str, Any]:
         return self._judge.status(self.snapshot())
 
-    def step(self, *, alive: bool = True) -> None:
-        """With `alive` false, the step is taken but does not count for the liveness probe."""
+    def step(self, *, alive: bool = True) -> bool:
+        """Returns whether it judged. With `alive` false, the step does not count for the liveness probe."""
         if alive:
             self._stepped_at = self._clock()
         sensor, now = self.sensor.view(), self._clock()
@@ -107,12 +107,18 @@ class Exporter:
             ),
         )
         due = any(self._judged_at < each.due <= now for each in self.runtime.heard.values())
-        if due or news != self._judged or now - self._judged_at >= QUIET_LOOKS * report.policy.look_period:
-            self._judged, self._judged_at = news, now
-            sources = self._sources(sensor)
-            asking = not (report.backend.made_up or Hold.PAUSED in report.holds)
-            self.runtime.schedule(sources.jobs if asking else (), report.policy)
-            self._judge.update(assemble(sensor, sources, now))
+        if (
+            not due
+            and news == self._judged
+            and now - self._judged_at < QUIET_LOOKS * report.policy.look_period
+        ):
+            return False
+        self._judged, self._judged_at = news, now
+        sources = self._sources(sensor)
+        asking = not (report.backend.made_up or Hold.PAUSED in report.holds)
+        self.runtime.schedule(sources.jobs if asking else (), report.policy)
+        self._judge.update(assemble(sensor, sources, now))
+        return True
 
     @contextlib.contextmanager
     def running(self) -> Iterator[Endpoint]:
