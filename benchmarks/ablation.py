@@ -4,6 +4,7 @@ import contextlib
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
@@ -11,7 +12,7 @@ from benchmarks.readers import CONNECT_SECONDS, Halves, Score, new_life, run_age
 from benchmarks.schedule import EACH_ONCE, Cause
 from tpuguard.model.state import Hold
 from tpuguard.sensor import gate
-from tpuguard.sensor.host import holders
+from tpuguard.sensor.host import claims
 from tpuguard.sensor.host.procfs import Process
 from tpuguard.sensor.loop import Loop
 
@@ -23,13 +24,12 @@ def _without(*dropped: Hold) -> Patch:
 
 
 def _without_descriptors() -> contextlib.AbstractContextManager[Any]:
-    recheck = holders._recheck
+    recheck = claims._rechecked
 
-    def trusting(claim: Any, device: Any, dropped: bool, processes: Any, _targets: Any, signs: Any) -> Any:
-        unchanged = {(claim.process.pid, number): target for number, target in claim.descriptors.items()}
-        return recheck(claim, device, dropped, processes, unchanged, signs)
+    def trusting(claim: claims.Claim, device: Any, dropped: bool, seen: claims.Evidence) -> Any:
+        return recheck(claim, device, dropped, replace(seen, targets=claim.descriptors))
 
-    return mock.patch.object(holders, "_recheck", trusting)
+    return mock.patch.object(claims, "_rechecked", trusting)
 
 
 def _without_last_look() -> contextlib.AbstractContextManager[Any]:

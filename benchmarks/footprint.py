@@ -52,7 +52,7 @@ def _start_pod(stack: contextlib.ExitStack, root: Path, pace: agents.Flags, *, b
     # The chart and the systemd units keep this folder in memory too.
     (root / "state").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", root / "state"], check=True)
-    stack.callback(subprocess.run, ["umount", "--lazy", root / "state"], check=True)
+    stack.callback(subprocess.check_call, ["umount", "--lazy", str(root / "state")])
     sensor, exporter = agents.start_halves(stack, root / "state", flags)
     until(lambda: api.asked("watch", "pods") and api.asked("watch", "nodes"))
     return {"sensor": sensor, "exporter": exporter}
