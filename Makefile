@@ -59,8 +59,6 @@ e2e: $(VENV)/.dev
 
 # Slow, and needs root on Debian 12. ARGS names some of them, as in ARGS="race diagnose".
 bench: $(VENV)/.dev
-	@$(PIP) -r requirements/sdk.txt || { $(PIP) -c requirements/sdk.txt tpu-info && \
-		echo "WARNING: libtpu could not be installed, so tpu-info runs without it, and is a lighter peer." >&2; }
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Fuzzes diagnose's parsers for SECONDS. An input that fails is saved in .fuzz, and ARGS may name it to rerun it.

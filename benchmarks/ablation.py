@@ -4,7 +4,6 @@ import contextlib
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from dataclasses import replace
 from typing import Any
 from unittest import mock
 

@@ -1,35 +1,32 @@
-"""CPU and memory at the default pace, beside `tpu-info --streaming` and node_exporter."""
+"""CPU and memory at the default pace, beside node_exporter."""
 
 import contextlib
 import importlib
-import importlib.util
 import itertools
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from benchmarks import agents, real_host
 from benchmarks.memory import proportional_mib, resident_mib
-from benchmarks.processes import cpu_seconds, get, isolated, refuse_unless_isolated, result_of, start, until
+from benchmarks.processes import cpu_seconds, get, isolated, refuse_unless_isolated, result_of, until
 from benchmarks.tables import show
-from tpuguard.sim.journal import Journal
 
 INTERVAL = 30
 WARM_UP_INTERVALS = 3
 # So that the measurement takes in one full scan of procfs.
 INTERVALS = 10
-# A trial only shows that the measurement works. It leaves out the peers, which must be installed.
+# A trial only shows that the measurement works. It leaves out the peer, which must be installed.
 TRIAL_INTERVAL = 0.3
 TRIAL_FLAGS = {"--interval": f"{TRIAL_INTERVAL}s", "--settle": "0.2s", "--allow-fast-polling": None}
 OTHER_PODS = 30
 EXPORTER = "127.0.0.1:10441"
-# Without the SDK, tpu-info still walks procfs and asks the job, but it reads no vBAR and is far smaller.
-WITH_SDK = importlib.util.find_spec("libtpu") is not None
-TPU_INFO = "tpu-info" if WITH_SDK else "tpu-info without the SDK"
+GRPC_THREADS = ("event_engine", "lifeguard", "grpc_global_tim")
 
 Programs = dict[str, "subprocess.Popen[bytes]"]
 
@@ -58,17 +55,6 @@ def _start_pod(stack: contextlib.ExitStack, root: Path, pace: agents.Flags, *, b
     return {"sensor": sensor, "exporter": exporter}
 
 
-def _start_peers(stack: contextlib.ExitStack, root: Path) -> Programs:
-    subprocess.run(["mount", "--bind", root / "sys/bus", "/sys/bus"], check=True)
-    sdk = {"VBAR_CONTROL_SERVICE_URL": real_host.VBAR, "TPU_LOG_DIR": "disabled"}
-    # Without the SDK it would run `pip list` twice a refresh to find its version, which would flatter us.
-    environment = os.environ | sdk | {"PATH": str(root / "no-programs")}
-    return {
-        TPU_INFO: start(stack, Path(sys.executable).with_name("tpu-info"), "--streaming", env=environment),
-        "node_exporter": real_host.start_node_exporter(stack),
-    }
-
-
 def _memory(peers: Programs) -> dict[str, float]:
     """In MiB: proportional for the two halves, and resident for the rest."""
     mib = {name: resident_mib(peer.pid) for name, peer in peers.items()}
@@ -76,8 +62,21 @@ def _memory(peers: Programs) -> dict[str, float]:
     return mib
 
 
-def _measure(processes: int, *, busy: bool, trial: bool) -> dict[str, tuple[float, float]]:
-    """Each program's CPU in ms/s and its MiB."""
+def _by_thread(peers: Programs) -> Counter[str]:
+    """Nanoseconds on a CPU."""
+    used = Counter[str]()
+    for half in ("sensor", "exporter"):
+        for task in Path(f"/proc/{peers[half].pid}/task").iterdir():
+            with contextlib.suppress(OSError):
+                name = (task / "comm").read_text().strip()
+                used[f"{half}: {'gRPC' if name in GRPC_THREADS else name}"] += int(
+                    (task / "schedstat").read_text().split()[0]
+                )
+    return used
+
+
+def _measure(processes: int, *, busy: bool, trial: bool) -> dict[str, Any]:
+    """Each program's CPU in ms/s and its MiB. Under `threads`, the halves' CPU by thread."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         root = real_host.start_host(stack, Path(folder), busy=busy)
         if busy:
@@ -86,7 +85,7 @@ def _measure(processes: int, *, busy: bool, trial: bool) -> dict[str, tuple[floa
         interval, pace = (TRIAL_INTERVAL, TRIAL_FLAGS) if trial else (INTERVAL, {})
         peers = {
             "run": agents.start_run(stack, {"--host-root": root, **pace}),
-            **({} if trial else _start_peers(stack, root)),
+            **({} if trial else {"node_exporter": real_host.start_node_exporter(stack)}),
             **_start_pod(stack, real_host.twin_of(root), pace, busy=busy),
         }
         until(lambda: get(real_host.AGENT) and get(f"http://{EXPORTER}/metrics"))
@@ -94,7 +93,7 @@ def _measure(processes: int, *, busy: bool, trial: bool) -> dict[str, tuple[floa
         # A machine may reclaim idle pages of the libraries, so the end alone would flatter everyone.
         first = _memory(peers)
         began, before = time.monotonic(), {name: cpu_seconds(peer.pid) for name, peer in peers.items()}
-        with_values = set()
+        with_values, threads = set(), _by_thread(peers)
         for _ in range(INTERVALS):
             for url in (real_host.AGENT, f"http://{EXPORTER}/metrics"):
                 if "0.7916" in get(url):
@@ -103,12 +102,12 @@ def _measure(processes: int, *, busy: bool, trial: bool) -> dict[str, tuple[floa
                 get(real_host.NODE_EXPORTER)
             time.sleep(interval)
         assert len(with_values) == (2 if busy else 0)
-        # Each agent makes one read an interval. Many more are tpu-info's.
-        assert trial or (len(Journal(Path(folder, "sim")).reads()) > 6 * INTERVALS) == WITH_SDK
         assert all(peer.poll() is None for peer in peers.values())
         seconds = time.monotonic() - began
         cpu = {name: 1000 * (cpu_seconds(peer.pid) - before[name]) / seconds for name, peer in peers.items()}
-        return {name: (cpu[name], max(first[name], last)) for name, last in _memory(peers).items()}
+        costs = {name: (cpu[name], max(first[name], last)) for name, last in _memory(peers).items()}
+        used = _by_thread(peers) - threads
+        return {**costs, "threads": {name: nanoseconds / 1e6 / seconds for name, nanoseconds in used.items()}}
 
 
 def _cell(cpu: float, mib: float) -> str:
@@ -118,17 +117,24 @@ def _cell(cpu: float, mib: float) -> str:
 def main() -> None:
     real_host.fetch_node_exporter()
     runs = {case: isolated(__name__, *case) for case in itertools.product((0, 3000), ("busy", "idle"))}
-    beside_peers, halves = [], []
+    rows, threads = [], {}
     for (processes, state), run in runs.items():
         costs = result_of(run, 2 * (WARM_UP_INTERVALS + INTERVALS) * INTERVAL)
         host = f"{processes:,} processes, {state}" if processes else f"Bare, {state}"
-        sensor, exporter = costs.pop("sensor"), costs.pop("exporter")
+        sensor, exporter, peer = costs["sensor"], costs["exporter"], costs["node_exporter"]
         both = sensor[0] + exporter[0], sensor[1] + exporter[1]
-        halves.append((host, *itertools.starmap(_cell, (sensor, exporter, both))))
-        ratios = (f"{theirs / ours:.1f}" for theirs, ours in zip(costs[TPU_INFO], costs["run"], strict=True))
-        beside_peers.append((host, *itertools.starmap(_cell, costs.values()), *ratios))
-    show(("Host", *costs, "Times less CPU", "Times less memory"), beside_peers)
-    show(("Host", "Sensor", "Exporter", "Both"), halves)
+        cells = itertools.starmap(_cell, (costs["run"], sensor, exporter, both, peer))
+        rows.append((host, *cells, f"{both[0] / peer[0]:.1f}"))
+        threads[host] = costs["threads"]
+    show(
+        ("Host", "`run`", "Sensor", "Exporter", "Both", "Peer: node_exporter", "Both, times the peer's CPU"),
+        rows,
+    )
+    names = sorted({name for each in threads.values() for name, cpu in each.items() if cpu >= 0.01})
+    show(
+        ("Thread, ms/s", *threads),
+        [(n, *(f"{each.get(n, 0):.2f}" for each in threads.values())) for n in names],
+    )
 
 
 if __name__ == "__main__":

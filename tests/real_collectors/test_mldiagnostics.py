@@ -1,7 +1,7 @@
 """What each release of ML Diagnostics reads, and what stops it."""
 
 from tests.real_collectors.releases import ML_DIAGNOSTICS, each_release, pinned_release
-from tpuguard.collectors.kinds import METRICS_ARGUMENT_SINCE, SKIP_VARIABLE_SINCE
+from tpuguard.model.collectors import METRICS_ARGUMENT_SINCE, SKIP_VARIABLE_SINCE
 
 EACH_RELEASE = each_release(ML_DIAGNOSTICS)
 

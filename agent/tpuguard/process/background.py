@@ -1,8 +1,10 @@
 """Work that repeats on threads of its own. docs/architecture.md lists them, and what each may touch."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from tpuguard.process.errors import SetupError
 
@@ -42,6 +44,9 @@ class Threads:
         self._stop.set()
 
     def _repeat(self, name: str, work: Work) -> None:
+        # With this, `top -H` and the footprint benchmark show which thread uses the CPU.
+        with contextlib.suppress(OSError):
+            Path("/proc/thread-self/comm").write_text(name)
         delay = 0.0
         while not self._stop.wait(delay):
             try:
