@@ -14,6 +14,8 @@ from tpuguard_job.client import Metrics, NoAnswerError, Request
 REFRESH_SECONDS = 1.0
 TIMEOUT_SECONDS = 1.0
 MAX_AGE_SECONDS = 3.0
+# If the wait for a newer one fails, an answer this old still serves. ML Diagnostics calls every 10 s.
+LAST_RESORT_SECONDS = 15.0
 # The rest of the promised 50 ms is for getting a core and the GIL back.
 MAX_WAIT_SECONDS = 0.03
 
@@ -48,7 +50,7 @@ class Latest:
                 self._follow(Request(url))
             except NoAnswerError as error:
                 self._answer = Answer(began, {}, f"{url}: {error}")
-        if (answer := self._answer).asked_at < began - MAX_AGE_SECONDS:
+        if (answer := self._answer).asked_at < began - LAST_RESORT_SECONDS:
             return [], "the agent has not answered yet"
         return answer.metrics.get(name, []), answer.reason
 

@@ -13,6 +13,9 @@ from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
+# Python cannot see a cycle of imports that passes through our lock, so this is what breaks one.
+LONGEST_WAIT_SECONDS = 20.0
+
 _loading = _thread.RLock()
 # A child that is forked during a load has no thread that would let go of it.
 os.register_at_fork(after_in_child=lambda: globals().update(_loading=_thread.RLock()))
@@ -26,15 +29,20 @@ class _Awaited(ModuleType):
         if attribute == "__module__":
             # A plain module has none. pybind11 would give this class's to every class that it defines here.
             raise AttributeError(attribute)
-        with _loading:
+        # An import asks for these two. Code that walks sys.modules asks for the others, and must not wait.
+        passing_by = attribute.startswith("__") and attribute not in ("__spec__", "__all__")
+        if passing_by or not _loading.acquire(timeout=LONGEST_WAIT_SECONDS):
+            return _attribute(self, attribute)
+        try:
             if _placed:
                 return _attribute(self, attribute)
+        finally:
+            _loading.release()
         # An extension loads in two steps, and the one that made this module may not have filled it in.
         name = _attribute(self, "__name__")
-        __import__(name.rpartition(".")[0])
-        if name not in sys.modules:
-            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
-        return _attribute(sys.modules[name], attribute)
+        with contextlib.suppress(ImportError):
+            __import__(name.rpartition(".")[0])
+        return _attribute(sys.modules.get(name, self), attribute)
 
 
 @contextlib.contextmanager

@@ -140,7 +140,8 @@ def test_a_slow_answer_serves_the_next_call_and_expires(job, fake_agent):
         1,
     )
     fake_agent.reply = fake_agent.hang
-    job.run("latest.REFRESH_SECONDS = latest.MAX_AGE_SECONDS = 0")
+    assert job.run("latest.REFRESH_SECONDS = latest.MAX_AGE_SECONDS = 0", GET) == TENSORCORE
+    job.run("latest.LAST_RESORT_SECONDS = 0")
     job.wait_for_reason("has not answered yet")
 
 

@@ -117,7 +117,7 @@ def test_threads_that_import_it_during_its_load_wait_for_the_guard(
 ):
     job = start_job(fake_agent.url, path=[libtpu_stand_in.build(tmp_path, two_phases=two_phases, slow=True)])
     job.run(f"""
-import time
+import inspect, time
 from concurrent.futures import ThreadPoolExecutor
 def take(number):
     while number and 'libtpu.sdk.tpumonitoring' not in sys.modules:
@@ -129,6 +129,7 @@ with ThreadPoolExecutor(12) as pool:
     functions = pool.map(take, range(11))
     while 'libtpu.sdk.monitoring' not in sys.modules and 'libtpu.sdk' not in sys.modules:
         time.sleep(0.001)
+    inspect.stack()
     try: from libtpu.sdk.monitoring import get_metric
     except ImportError as error: missing = error.name
     functions = set(functions)

@@ -15,6 +15,7 @@ from tests.support.collectors import SDK, dress, script
 from tests.support.needs import need_sdk
 from tests.support.process import eventually
 from tpuguard.model.collectors import MARKER_LINK
+from tpuguard.model.old_words import fields_of_line
 from tpuguard.sensor.collectors.scan import CollectorScan
 from tpuguard.sensor.host import process_memory
 from tpuguard.sensor.host.procfs import PF_FORKNOEXEC, Procfs
@@ -325,3 +326,17 @@ def test_connections_are_seen_in_the_real_procfs(root):
         assert not Procfs(root).connected_to(os.getpid(), port)
         with socket.create_connection(("127.0.0.1", port)):
             assert eventually(lambda: Procfs(root).connected_to(os.getpid(), port))
+
+
+def test_a_lines_fields_are_those_that_its_words_give_in_an_event(rig):
+    tell(rig, pod("a", chips=0))
+    (rig.host.spawn("tpu-top").folder / "cgroup").write_text("0::/poduid-a/c0a")
+    rig.agent.sensor.collectors.refresh()
+    rig.run(2)
+    [line] = [each for each in rig.log if each.name == "UnguardedCollector"]
+    from_words = fields_of_line(line.message)
+    assert [line.facts[key] for key in ("collector", "polls")] == [
+        from_words["collector"],
+        from_words["polls"],
+    ]
+    assert "ml/a" in from_words["collector"]

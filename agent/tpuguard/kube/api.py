@@ -34,7 +34,11 @@ class Fault(Enum):
     GARBLED = auto()
 
 
-_FAULTS = {urllib3.exceptions.ReadTimeoutError: Fault.TIMED_OUT, ValueError: Fault.GARBLED}
+_FAULTS = {
+    urllib3.exceptions.ReadTimeoutError: Fault.TIMED_OUT,
+    json.JSONDecodeError: Fault.GARBLED,
+    UnicodeDecodeError: Fault.GARBLED,
+}
 
 
 class ApiError(Exception):

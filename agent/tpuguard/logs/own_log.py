@@ -36,11 +36,12 @@ def from_own_fields(entry: Entry, fields: Mapping[str, str]) -> None:
 
 def _alert(fields: Mapping[str, str], *, is_event: bool) -> OwnNotice:
     repeats = 0 if is_event else number(fields.get("repeats"))
+    occurrences = number(fields.get("occurrences"))
     return OwnNotice(
         name=fields["reason" if is_event else "alert"],
         firing=is_event or fields["state"] == "firing",
         repeats=repeats,
-        total=0 if repeats else number(fields.get("count" if is_event else "occurrences")),
+        total=number(fields.get("count")) if is_event else 0 if repeats or occurrences < 2 else occurrences,
         is_event=is_event,
         exit_reason=fields.get("exit_reason", "")[:64],
         collector=fields.get("collector", "")[:400],

@@ -54,7 +54,7 @@ def _run_wandb_core(helper: list[str]) -> int:
 def _import_as_a_job_does() -> Any:
     tpumonitoring = importlib.import_module("libtpu.sdk").tpumonitoring
     if cache := sys.modules.get("tpuguard_job.latest"):
-        for name in ("REFRESH_SECONDS", "MAX_AGE_SECONDS"):
+        for name in ("REFRESH_SECONDS", "MAX_AGE_SECONDS", "LAST_RESORT_SECONDS"):
             setattr(cache, name, getattr(cache, name) / CACHE_SPEED)
     return tpumonitoring
 

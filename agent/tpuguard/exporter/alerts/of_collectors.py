@@ -43,7 +43,9 @@ def unguarded(snapshot: Snapshot) -> dict[str, Finding]:
             pod = snapshot.cluster.pod_of(collector.cgroup)
             subject = f"{collector.kind} {collector.name} {pod and (pod.namespace, pod.name)}"
             workload = f"{pod.namespace}/{pod.name}" if pod else ""
-            facts = {"collector": subject, "polls": "yes" if collector.known_to_poll else "maybe"}
+            # An Event has only the message's words, and must be seen to be about the same collector.
+            which = f"({collector.name}){f' in pod {workload}' if pod else ''}"
+            facts = {"collector": which, "polls": "yes" if collector.known_to_poll else "maybe"}
             messages.setdefault(subject, Finding(" ".join(describe(collector, snapshot)), workload, facts))
     return messages
 

@@ -11,7 +11,7 @@ from tpuguard.model.state import Hold
 
 # How long each must last, in intervals. A large job takes minutes to dump its core.
 _HALTS = {
-    Halt.STOPPED: (1, "has been stopped, by a signal or a debugger,"),
+    Halt.STOPPED: (alerts.JOB_STOPPED.delay_intervals, "has been stopped, by a signal or a debugger,"),
     Halt.IN_KERNEL: (4, "has been stuck in the kernel (state D)"),
     Halt.EXITING: (10, "has been exiting, with its chips still open,"),
 }
