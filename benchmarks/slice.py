@@ -26,7 +26,7 @@ from benchmarks.slice_agents import PORT, Agents
 from benchmarks.tables import show
 from tpuguard.agents.fan_out import MOST_AT_ONCE
 from tpuguard.kube.api import Json
-from tpuguard.kube.objects import JOBSET_LABEL
+from tpuguard.model.job import JOBSET, LABELS
 
 HOSTS = {f"host-{n:04}": f"10.244.{n // 128}.{n % 128 + 1}" for n in range(2048)}
 PEER_HOSTS = 128
@@ -49,7 +49,7 @@ def _add_host(plane: ControlPlane, name: str) -> None:
     plane.ask("POST", "/api/v1/nodes", {"metadata": metadata, "status": ready})
     agent = {"app.kubernetes.io/name": "tpuguard", "app.kubernetes.io/component": "agent"}
     chips: Json = {"resources": {"limits": {"google.com/tpu": "4"}}}
-    for role, labels, details in (("agent", agent, {}), ("job", {JOBSET_LABEL: "llama"}, chips)):
+    for role, labels, details in (("agent", agent, {}), ("job", {LABELS[JOBSET]: "llama"}, chips)):
         spec = {"nodeName": name, "containers": [{"name": role, "image": role} | details]}
         plane.ask(
             "POST", PODS, {"metadata": {"name": f"{role}-{name}", "labels": labels} | _BULK, "spec": spec}

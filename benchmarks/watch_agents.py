@@ -32,8 +32,8 @@ def _serve(
             work = run if retry is None else partial(_then_wait, run, retry)
             threads.start({"watch": work})
     while pipe.recv():
-        if threads.faults:
-            print(f"A watch failed: {threads.faults}", flush=True)
+        if threads.faults.current:
+            print(f"A watch failed: {threads.faults.current}", flush=True)
         pipe.send([connection.cluster() for connection in connections])
 
 

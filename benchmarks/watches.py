@@ -22,6 +22,7 @@ from benchmarks.tables import show
 from benchmarks.watch_agents import agents
 from tpuguard.kube.cluster import Cluster
 from tpuguard.kube.watch import HEALTHY_AFTER, SILENCE
+from tpuguard.model.job import JOBSET
 
 NODES = [f"node-{number}" for number in range(200)]
 # No real watch ends within the run, so these few have short ones, to show what a renewal costs.
@@ -90,7 +91,12 @@ def _check_that_changes_arrive(plane: ControlPlane, views: Views) -> None:
             plane.ask("PATCH", f"/api/v1/{kind}/{node}", {"metadata": {"labels": labels}})
 
     def heard(view: Cluster) -> bool:
-        return bool(view.node and view.pods and view.node.zone == view.pods[0].jobset == mark)
+        return bool(
+            view.node
+            and view.pods
+            and view.node.zone == mark
+            and view.pods[0].job == ("default", JOBSET, mark)
+        )
 
     wait_until("every agent to hear of a change", lambda: all(map(heard, views())), 20)
 

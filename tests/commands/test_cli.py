@@ -19,6 +19,7 @@ PROJECT = Path(__file__).parents[2]
     ("arguments", "env", "words"),
     [
         (["--interval", "3s"], {}, ["--interval", "10s", "--allow-fast-polling"]),
+        (["--interval", "20s"], {"TPUGUARD_STATE_DIR": "state"}, ["TPUGUARD_STATE_DIR is set", "--interval"]),
         (["--settle", "9s"], {}, ["--settle", "--allow-fast-polling"]),
         (["--interval", "30"], {}, ["--interval", "30s"]),
         ([], {"TPUGUARD_INTERVAL": "nan\ns"}, ["TPUGUARD_INTERVAL", "30s"]),

@@ -142,32 +142,6 @@ def test_a_job_that_starts_slowly_and_is_reaped_before_its_reset_ends_raises_no_
     assert [notice.name for notice in rig.log if notice.state and notice.name != "RuntimeUnavailable"] == []
 
 
-def test_an_upgrade_of_the_plugin_is_no_crash(rig):
-    tell(rig, vbar_pod(**DELETED))
-    rig.run(2)
-    rig.host.kill_vbar_agent()
-    rig.run(2)
-    assert (rig.alerts("VbarAgentCrashed"), rig.page.value("tpuguard_vbar_agent_crashes_total")) == ([], 0)
-
-
-def test_a_crash_is_not_given_an_older_reason_nor_raised_again_by_an_upgrade(rig):
-    tell(rig, ended_vbar_pod(1, 137))
-    rig.run(30)
-    rig.host.kill_vbar_agent()
-    rig.run(2)
-    assert "Killed" not in rig.message("VbarAgentCrashed")
-    rig.host.start_vbar_agent()
-    tell(rig, ended_vbar_pod(2, 139))
-    rig.run(2)
-    assert "Segfault" in rig.agent.exporter.status()["alerts"][0]["message"]
-    rig.run(3600)
-    tell(rig, ended_vbar_pod(2, 139, **DELETED))
-    rig.run(2)
-    rig.host.kill_vbar_agent()
-    rig.run(2)
-    assert rig.alerts("VbarAgentCrashed") == ["firing", "resolved"]
-
-
 def test_a_crash_loop_that_began_before_we_came_is_reported(rig):
     looping = ended_vbar_pod(9, 139)
     looping["status"]["containerStatuses"][0]["state"] = {"waiting": {"reason": "CrashLoopBackOff"}}

@@ -27,7 +27,7 @@ def test_a_jobs_life_and_a_crash(rig):
     lose_the_api(rig)
     rig.run(5)
     rig.time.play(rig.host.crash(job))
-    rig.run(5)
+    rig.run(6)
     history = rig.history()
     assert (history["version"], history["incomplete"]) == (1, [])
     assert subjects(history, "started", "job_start", "collector", "vbar_agent_crash", "job_end") == [
@@ -44,7 +44,7 @@ def test_a_jobs_life_and_a_crash(rig):
     assert sum(each["count"] for each in history["events"] if each["kind"] == "reset") == 8
     assert ("hold", "vbar_agent_memory") in subjects(history, "hold")
     assert ("alert", "VbarAgentCrashed") in subjects(history, "alert")
-    assert subjects(rig.history("?since=8"), "job_start", "job_end") == [("job_end", "ml/train")]
+    assert subjects(rig.history("?since=9"), "job_start", "job_end") == [("job_end", "ml/train")]
     assert rig.agent.exporter.routes("/history?since=1h", {}).status == 400
 
 
@@ -90,9 +90,11 @@ def test_it_survives_a_restart_of_either_half_and_misses_no_crash(node, run_half
     assert kinds == ["job_start", "vbar_agent_crash", "job_end"]
 
 
-def test_a_damaged_file_is_a_new_start(node, run_half, root):
+def test_a_damaged_file_is_a_stated_gap(node, run_half, root):
     (root / "state/exporter").mkdir(parents=True)
     (root / "state/exporter" / HISTORY.name).write_text('{"version": 1')
     run_half("sensor")
     exporter = run_half("exporter")
     eventually(lambda: subjects(json.load(exporter.get("/history")), "job_start"))
+    history = json.load(exporter.get("/history"))
+    assert (subjects(history, "gap"), "job_end" in history["incomplete"]) == ([("gap", "")], True)

@@ -6,7 +6,10 @@ from tests.support.api_server import NODE, pod
 from tests.support.process import eventually, tpuguard
 from tests.support.watches import Clock, follow
 from tpuguard.exporter.cluster.connection import Connection
+from tpuguard.exporter.cluster.writes import NodeWriter
 from tpuguard.kube import watch
+from tpuguard.kube.api import Api
+from tpuguard.kube.cluster import Pod
 from tpuguard.model.settings import Settings
 
 
@@ -175,3 +178,16 @@ def test_no_service_account_is_a_clear_error(root):
     result = tpuguard("run", "--host-root", root, "--node-name", NODE, env={"KUBERNETES_SERVICE_HOST": ""})
     assert result.returncode == 2
     assert "--no-kubernetes" in result.stderr
+
+
+def test_a_refusal_is_forgotten_once_the_permission_is_granted_though_nothing_more_is_written(api):
+    clock = Clock()
+    writer = NodeWriter(Api(api.kubeconfig), NODE, clock, lambda: 300)
+    api.refusals["create", "events"] = 403
+    writer.event("UnguardedCollector", "Make it safe.", 1, Pod("uid", "ml", "train"))
+    for refused in (True, False):
+        clock.now += 150
+        writer.recheck_refusals()
+        assert bool(writer.errors) == refused
+        api.refusals.clear()
+    assert len(api.writes) == 1

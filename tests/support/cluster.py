@@ -20,7 +20,9 @@ def tell(rig, *pods, this_node=None):
         for p in pods
     )
     parsed_node = parse_node(this_node or node(), None)
-    rig.cluster = Cluster(parsed, parsed_node, parsed, parsed_node, watched=True)
+    gone = (each for each in before.values() if each.uid not in {each.uid for each in parsed})
+    deleted = (*rig.cluster.deleted_pods, *gone)
+    rig.cluster = Cluster(parsed, parsed_node, parsed, parsed_node, deleted, watched=True)
 
 
 def lose_the_api(rig):

@@ -39,7 +39,7 @@ class Rig:
             clock=self.time.now,
             backend=self.backend,
             cluster=lambda: self.cluster,
-            history=History(wall_clock=lambda: NOON + self.time.now()),
+            history=History(wall_clock=lambda: NOON + self.time.now(), clock=self.time.now),
         )
         self.agents.append(agent)
         self.time.start(self._steps(agent))

@@ -186,22 +186,6 @@ def test_a_sensor_that_is_told_to_observe_lets_go_of_the_nodes_lock(rig, first):
         rig.reading_job()
 
 
-def test_a_new_sensor_does_not_resolve_a_crash(rig):
-    exporter = Exporter(
-        rig.settings, (log := []).append, lambda: rig.agent.sensor.report(), clock=rig.time.now
-    )
-    step_for(rig, exporter, 2)
-    rig.host.kill_vbar_agent()
-    step_for(rig, exporter, 2)
-    rig.stop_agent(rig.agent)
-    rig.agent = rig.start_agent()
-    step_for(rig, exporter, 90)
-    assert [line.state for line in log if line.name == "VbarAgentCrashed"] == ["firing"]
-    rig.host.start_vbar_agent()
-    step_for(rig, exporter, 640)
-    assert [line.state for line in log if line.name == "VbarAgentCrashed"] == ["firing", "resolved"]
-
-
 def test_waiting_for_the_first_list_of_pods_is_not_blindness(make_rig):
     rig = make_rig(holders="pods")
     rig.cluster = Cluster(awaited=True)

@@ -19,7 +19,6 @@ def directions(cluster: Cluster, serving: Set[str], now: float, *, observe_only:
         maintenance=cluster.maintenance,
         pods=None if pods is None else tuple(_state(pod, pod.uid in serving) for pod in relevant),
         vbar_container_id=vbar[1].id if vbar and vbar[1].running else None,
-        vbar_agent_leaving=cluster.vbar_agent_leaving,
     )
 
 

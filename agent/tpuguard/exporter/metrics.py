@@ -69,14 +69,18 @@ def node_labels(snapshot: Snapshot) -> Labels:
 
 def _vbar_container(snapshot: Snapshot) -> Series:
     container = snapshot.vbar_container
-    return [({"last_reason": container.last_exit or ""}, container.restarts)] if container else []
+    return [({"last_reason": container.last_exit}, container.restarts)] if container else []
 
 
 def _foreign_collectors(snapshot: Snapshot) -> Series:
     if not (scan := snapshot.scan):
         return []
     kinds = [collector.kind for collector in scan.collectors if not snapshot.is_guarded(collector)]
-    return [({"kind": kind}, kinds.count(kind)) for kind in Kind if scan.complete or kind in kinds]
+    return [
+        ({"kind": kind}, kinds.count(kind))
+        for kind in Kind
+        if (scan.complete and snapshot.collectors_known) or kind in kinds
+    ]
 
 
 def _gateway_requests(snapshot: Snapshot) -> Series:
@@ -179,7 +183,7 @@ METRICS = (
     single(
         "tpuguard_vbar_agent_crashes_total",
         "Times that vbar_control_agent ended while neither its pod nor its node was being stopped.",
-        lambda s: s.tally.vbar_agent_crashes,
+        lambda s: s.ledger.crashes,
     ),
     Metric(
         "tpuguard_vbar_agent_container_restarts",

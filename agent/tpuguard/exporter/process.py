@@ -9,7 +9,7 @@ from pathlib import Path
 from tpuguard.exporter.history.keeper import HISTORY, History, Record
 from tpuguard.exporter.wiring import Exporter
 from tpuguard.model.settings import Settings
-from tpuguard.model.state import Directions
+from tpuguard.model.state import Directions, Missing
 from tpuguard.process.log import Notice
 from tpuguard.wire.state_files import DIRECTIONS, REPORT, Reader, Writer
 
@@ -19,9 +19,11 @@ class ExporterProcess:
 
     def __init__(self, settings: Settings, state_dir: Path, emit: Callable[[Notice], None]) -> None:
         self._writer = Writer(state_dir, DIRECTIONS)
-        saved = Reader(state_dir, HISTORY).read()
-        self._history = History(saved if isinstance(saved, Record) else None)
-        self._saved = self._history.record
+        saved, earlier = Reader(state_dir, HISTORY).read(), Reader(state_dir, DIRECTIONS).read()
+        # An earlier exporter has left its directions, even if its history has been deleted.
+        had_one = isinstance(earlier, Directions) or (isinstance(saved, Missing) and saved.damaged)
+        self._history = History(saved) if isinstance(saved, Record) else History(lost=had_one)
+        self._saved: Record | None = None
         hear = Reader(state_dir, REPORT).read
         self._exporter = Exporter(
             settings, emit, hear, on_cluster_news=self._direct_if_possible, history=self._history
@@ -31,7 +33,6 @@ class ExporterProcess:
         self._directing = threading.Lock()
         self._written: Directions | None = None
         self._stopping = self._unwritten = False
-        earlier = Reader(state_dir, DIRECTIONS).read()
         self._was_paused = isinstance(earlier, Directions) and earlier.paused
 
     @property
@@ -57,7 +58,7 @@ class ExporterProcess:
             # Whatever changes the directions brings a judgement, and there is one at least once an interval.
             if judged or self._unwritten:
                 self._direct()
-        if (record := self._history.record) is not self._saved:
+        if (record := self._history.to_save) is not self._saved:
             with self._directing:
                 self._writer.write_beside(HISTORY.name, record)
             self._saved = record

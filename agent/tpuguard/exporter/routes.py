@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder, gzip_accepted
 
 from tpuguard.exporter.http import Response
+from tpuguard.process.background import Faults
 
 # It is given the request's query.
 Document = Callable[[str], dict[str, Any]]
@@ -36,9 +37,15 @@ class Routes:
     # Each says why its probe should fail, if it should.
     not_live: Callable[[], str | None]
     not_ready: Callable[[], str | None]
+    faults: Faults
 
     def __call__(self, target: str, headers: Mapping[str, str]) -> Response:
         path, _, query = target.partition("?")
+        with self.faults.catching(path):
+            return self._answer(path, query, headers)
+        return Response(500, f"{self.faults.current.get(path)}\n".encode(errors="replace"))
+
+    def _answer(self, path: str, query: str, headers: Mapping[str, str]) -> Response:
         match path:
             case "/metrics":
                 encode, content_type = choose_encoder(headers.get("accept", ""))

@@ -1,7 +1,7 @@
 """The exporter's view of the sensor: its latest report, and whether that can still be believed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tpuguard.model.latest import Clock
 from tpuguard.model.look import Look
@@ -34,6 +34,8 @@ class SensorLink:
         # The time after which silence is an alert, and when we last listened.
         self._expected_by = clock() + START_SECONDS
         self._viewed_at = clock()
+        # The time of a look that lay in the future. It is not believed when that time comes either.
+        self._dated_ahead: float | None = None
 
     @property
     def policy(self) -> Policy:
@@ -48,21 +50,14 @@ class SensorLink:
         self._viewed_at = now
         if isinstance(heard, Missing):
             return SensorView(self._last, heard.why, lasting=now > self._expected_by)
-        heard = self._last = _with_earlier_crash(heard, self._last, now)
-        if problem := _problem(heard, now):
+        self._last = heard
+        if heard.look.time > now + SILENCE_SECONDS:
+            self._dated_ahead = heard.look.time
+        ahead = heard.look.time == self._dated_ahead
+        if problem := "its file is dated ahead of the host's clock" if ahead else _problem(heard, now):
             return SensorView(heard, problem, lasting=now > self._expected_by)
         self._expected_by = heard.look.time + SILENCE_SECONDS
         return SensorView(heard, None)
-
-
-def _with_earlier_crash(report: Report, last: Report, now: float) -> Report:
-    """A new sensor did not see the crash that the last one saw, but its start does not mend it."""
-    lost_at = last.readings.vbar_agent_lost_at
-    if lost_at is None or report.readings.tally.vbar_agent_exits:
-        return report
-    if last.look.vbar_agent and now - lost_at > report.policy.settle:
-        return report
-    return replace(report, readings=replace(report.readings, vbar_agent_lost_at=lost_at))
 
 
 def _problem(report: Report, now: float) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 
+from tpuguard.exporter.crashes import Ledger
 from tpuguard.exporter.gateway import GatewayState
 from tpuguard.exporter.jobs.chip_use import Account
 from tpuguard.exporter.jobs.ended_pods import EndedPod, Identity
@@ -56,7 +57,6 @@ class Snapshot:
     next_read_in: float
     failure: tuple[Outcome, str] | None
     starved: tuple[float, frozenset[Hold]] | None
-    vbar_agent_lost_at: float | None
     sighted_at: float
     cluster: Cluster
     node: Node
@@ -72,7 +72,10 @@ class Snapshot:
     gateway: GatewayState | None
     # The upstream reply that the host samples came from, where there is one.
     reply: bytes | None
-    # Only a snapshot that is being judged has this.
+    # The judge adds these. The times are when this exporter began, and since when it has seen the jobs.
+    started_at: float = 0.0
+    watched_since: float = 0.0
+    ledger: Ledger = field(default_factory=Ledger)
     ended_pods: Mapping[Identity, EndedPod] = field(default_factory=dict)
     # Only a snapshot for a scrape has these.
     chip_seconds: Mapping[Account, float] = field(default_factory=dict)
@@ -102,6 +105,23 @@ class Snapshot:
     def sensor_known(self) -> bool:
         """Until the first report, the backend and the pace are only defaults."""
         return self.backend is not UNKNOWN_BACKEND
+
+    @property
+    def sees_jobs(self) -> bool:
+        """Whether a job's start or end would show now, under its name."""
+        unlisted = self.sensor.report.holders_are_pods and self.cluster.pods is None
+        return not (self.sensor.problem or self.look.lacks_sysfs or self.cluster.awaited or unlisted)
+
+    @property
+    def collectors_known(self) -> bool:
+        """A new sensor misses a running job's own collectors until that job has settled."""
+        report = self.sensor.report
+        if not self.scan or not report.scan:
+            return False
+        return (
+            not self.look.holders
+            or report.scan.time - report.started_at > self.policy.settle + self.policy.look_period
+        )
 
     def is_guarded(self, collector: Collector) -> bool:
         return self.guard_of(collector) is not None
@@ -144,7 +164,6 @@ def assemble(sensor: SensorView, sources: Sources, now: float) -> Snapshot:
         next_read_in=max(0.0, report.next_read_at - now),
         failure=readings.failure,
         starved=readings.starved,
-        vbar_agent_lost_at=readings.vbar_agent_lost_at,
         sighted_at=readings.sighted_at,
         cluster=cluster,
         node=_node(sources, look),

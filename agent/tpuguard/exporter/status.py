@@ -74,7 +74,8 @@ def status(snapshot: Snapshot, alerts: list[tuple[Alert, Entry]], use: RecentUse
                 "action": alert.action,
             }
             | {"active": entry.applies, "count": entry.occurrences, "workload": entry.workload or None}
-            | {"age_seconds": round(snapshot.now - entry.since, 3)}
+            | {"age_seconds": round(snapshot.now - entry.since, 3), "command": entry.facts.get("command")}
+            | {"namespace": entry.facts.get("namespace")}
             for alert, entry in alerts
         ],
     }

@@ -23,6 +23,7 @@ from tpuguard.exporter.shares import Budgets
 from tpuguard.exporter.snapshot import Snapshot, Sources, assemble
 from tpuguard.exporter.tls import Certificate
 from tpuguard.kube.cluster import Cluster
+from tpuguard.model.alerts import INTERNAL_ERROR
 from tpuguard.model.latest import Clock
 from tpuguard.model.settings import Endpoint, Settings
 from tpuguard.model.state import Directions, Hold, Missing, Report
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from tpuguard.exporter.cluster.connection import Connection
 
 QUIET_LOOKS = 5
+JUDGING = "judging"
 JOB_REQUESTS_PER_SECOND = 100
 
 
@@ -53,8 +55,9 @@ class Exporter:
         self._settings = settings
         self._emit = emit
         self._clock = clock
+        self.threads = Threads()
         self._node_name = settings.node_name or socket.gethostname()
-        self._judge = judge = Judge(emit, history or History(), clock)
+        self._judge = judge = Judge(emit, history or History(clock=clock), clock)
         self.sensor = SensorLink(hear, settings.policy, clock)
         self.kubernetes = self._connect(on_cluster_news)
         self._cluster = cluster or (self.kubernetes.cluster if self.kubernetes else Cluster)
@@ -66,9 +69,8 @@ class Exporter:
             "/history": lambda query: judge.history.document(self._node_name, seconds_in(query, "since")),
             "/sdk": lambda _: sdk_answer(self.snapshot()),
         }
-        registry = prometheus.registry(lambda: judge.for_a_scrape(self.snapshot()))
-        self.routes = Routes(registry, documents, self._not_live, self._not_ready)
-        self.threads = Threads()
+        registry = prometheus.registry(lambda: judge.for_a_scrape(self.snapshot()), self.threads.faults)
+        self.routes = Routes(registry, documents, self._not_live, self._not_ready, self.threads.faults)
         self._stepped_at = clock()
         # What the last judgement was made from, and when.
         self._judged: object = None
@@ -93,11 +95,25 @@ class Exporter:
         """Returns whether it judged. With `alive` false, the step does not count for the liveness probe."""
         if alive:
             self._stepped_at = self._clock()
+        faults = self.threads.faults
+        before = faults.current.get(JUDGING)
+        with faults.catching(JUDGING):
+            return self._judge_any_news()
+        self._judged = None
+        if not before:
+            # It is the judgement that logs alerts, so it cannot log this one.
+            alert, message = INTERNAL_ERROR, f"{JUDGING}: {faults.current[JUDGING]}"
+            self._emit(
+                Notice(alert.name, alert.severity, message, "firing", alert.action, node=self._node_name)
+            )
+        return True
+
+    def _judge_any_news(self) -> bool:
         sensor, now = self.sensor.view(), self._clock()
         report = sensor.report
         # A judgement costs as much as a look. On a steady host only time can change it.
         news = (
-            (sensor.problem, sensor.lasting, report.started_at, report.faults, self.threads.faults),
+            (sensor.problem, sensor.lasting, report.started_at, report.faults, self.threads.faults.current),
             (report.epoch, report.holds, report.readings.tally.reads, report.details, self.runtime.heard),
             (
                 report.scan,
@@ -107,6 +123,7 @@ class Exporter:
             ),
         )
         due = any(self._judged_at < each.due <= now for each in self.runtime.heard.values())
+        due = due or bool(self._judge.history.record.ledger.waiting)
         if (
             not due
             and news == self._judged
@@ -165,7 +182,7 @@ class Exporter:
             cluster=cluster,
             node_name=self._node_name,
             bad_link_score=self._settings.bad_link_score,
-            faults=self.threads.faults,
+            faults=self.threads.faults.current,
             observe_only=self._settings.observe_only,
             gateway=self.gateway.state if self.gateway else None,
             zone=self._settings.zone,

@@ -3,11 +3,30 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tpuguard.model.job import JobId
 from tpuguard.model.look import cgroup_is_in_pod
 
 VBAR_CONTAINER = "vbar-control-agent"
 VBAR_CONDITION = "VbarAgentUnhealthy"
 HOST_CONDITION = "TPUHostUnhealthy"
+
+
+# The exit codes of SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV and SIGSYS, which no kubelet sends.
+FAULT_CODES = frozenset(128 + signal for signal in (4, 5, 6, 7, 8, 11, 31))
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How one run of a container ended."""
+
+    # Empty if Kubernetes does not say.
+    container_id: str
+    code: int
+    reason: str
+
+    @property
+    def by_a_fault(self) -> bool:
+        return self.reason == "OOMKilled" or self.code in FAULT_CODES
 
 
 @dataclass(frozen=True)
@@ -19,12 +38,23 @@ class Container:
     # It has ended and will not be restarted.
     done: bool = False
     restarts: int = 0
-    last_exit: str | None = None
+    # The latest one or two, newest first.
+    exits: tuple[Exit, ...] = ()
     crash_looping: bool = False
-    # When we heard of its latest end, if that was while we watched.
-    exit_heard_at: float | None = None
     # Those that its spec names for the runtime's metrics.
     runtime_ports: tuple[int, ...] = ()
+
+    @property
+    def last_exit(self) -> str:
+        return self.exits[0].reason if self.exits else ""
+
+    def end_of(self, container_id: str) -> Exit | None:
+        """A last state with no id is that of the run before the present one."""
+        is_over = not self.running or self.id != container_id
+        return next(
+            (e for e in self.exits if e.container_id == container_id or (is_over and not e.container_id)),
+            None,
+        )
 
 
 @dataclass(frozen=True)
@@ -32,8 +62,8 @@ class Pod:
     uid: str
     namespace: str
     name: str
+    job: JobId | None = None
     ip: str | None = None
-    jobset: str = ""
     labels: tuple[tuple[str, str], ...] = ()
     containers: tuple[Container, ...] = ()
     # It is privileged or claims devices, and so can get TPUs without requesting any.
@@ -54,6 +84,10 @@ class Pod:
     def changing(self) -> bool:
         return any(self.terminating or not container.running for container in self.tpu_containers)
 
+    @property
+    def vbar_container(self) -> Container | None:
+        return next((each for each in self.containers if each.name == VBAR_CONTAINER), None)
+
     def owns(self, cgroup: str) -> bool:
         return cgroup_is_in_pod(cgroup, self.uid)
 
@@ -65,6 +99,8 @@ class Pod:
 class Node:
     paused: bool = False
     maintenance: bool = False
+    # Its kubelet has begun a graceful shutdown.
+    shutting_down: bool = False
     generation: str = ""
     topology: str = ""
     node_pool: str = ""
@@ -85,6 +121,8 @@ class Cluster:
     # However old: a pause outlasts the API server, and a pod's address never changes.
     last_pods: tuple[Pod, ...] = ()
     last_node: Node | None = None
+    # The pods that were deleted last, as they then were.
+    deleted_pods: tuple[Pod, ...] = ()
     # "list pods" -> the API server's refusal.
     forbidden: Mapping[str, str] = field(default_factory=dict)
     outage: str | None = None
@@ -98,22 +136,20 @@ class Cluster:
         return bool(self.node and self.node.maintenance)
 
     @property
+    def node_is_stopping(self) -> bool:
+        return self.maintenance or bool(self.node and self.node.shutting_down)
+
+    @property
     def vbar_agent_leaving(self) -> bool:
-        """Its pod or its node is being stopped, so its end would be no crash."""
         vbar = self.vbar_container
-        return self.maintenance or bool(vbar and vbar[0].terminating)
+        return self.node_is_stopping or bool(vbar and vbar[0].terminating)
 
     def pod_of(self, cgroup: str) -> Pod | None:
         return next((pod for pod in self.last_pods if pod.owns(cgroup)), None)
 
     @property
     def vbar_container(self) -> tuple[Pod, Container] | None:
-        found = [
-            (pod, container)
-            for pod in self.last_pods
-            for container in pod.containers
-            if container.name == VBAR_CONTAINER and not pod.finished
-        ]
+        found = [(pod, each) for pod in self.last_pods if not pod.finished and (each := pod.vbar_container)]
         # Under the DRA driver it runs in another namespace.
         return max(
             found, key=lambda pair: (pair[0].namespace == "kube-system", pair[1].running), default=None

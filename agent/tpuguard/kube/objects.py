@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tpuguard.kube.api import Json
-from tpuguard.kube.cluster import HOST_CONDITION, VBAR_CONDITION, Container, Node, Pod
+from tpuguard.kube.cluster import HOST_CONDITION, VBAR_CONDITION, Container, Exit, Node, Pod
+from tpuguard.model.job import job_of_pod
 from tpuguard.model.settings import RUNTIME_PORTS_VARIABLE, runtime_ports
 
 TPU_RESOURCE = "google.com/tpu"
 PAUSE_KEY = "tpuguard/pause"
 
 _GKE = "cloud.google.com/"
-JOBSET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 
 
 def parse_pod(item: Json, before: Pod | None, *, now: float, settle: float, label_keys: Sequence[str]) -> Pod:
@@ -26,7 +26,7 @@ def parse_pod(item: Json, before: Pod | None, *, now: float, settle: float, labe
         namespace=metadata["namespace"],
         name=metadata["name"],
         ip=status.get("podIP"),
-        jobset=labels.get(JOBSET_LABEL, ""),
+        job=job_of_pod(metadata),
         labels=tuple((key, labels[key]) for key in label_keys if key in labels),
         containers=tuple(
             _container(c, statuses.get(c["name"], {}), c.get("restartPolicy") or spec.get("restartPolicy"))
@@ -38,16 +38,7 @@ def parse_pod(item: Json, before: Pod | None, *, now: float, settle: float, labe
         finished=status.get("phase") in ("Succeeded", "Failed"),
         terminating="deletionTimestamp" in metadata,
     )
-    earlier = {container.name: container for container in before.containers} if before else {}
-    containers = tuple(_with_exit_time(c, earlier.get(c.name), now) for c in pod.containers)
-    return _with_history(replace(pod, containers=containers), before, now, settle)
-
-
-def _with_exit_time(container: Container, before: Container | None, now: float) -> Container:
-    if before is None:
-        return container
-    ended = before.running and (not container.running or container.id != before.id)
-    return replace(container, exit_heard_at=now if ended else before.exit_heard_at)
+    return _with_history(pod, before, now, settle)
 
 
 def _with_history(pod: Pod, before: Pod | None, now: float, settle: float) -> Pod:
@@ -64,27 +55,32 @@ def _container(spec: Json, status: Json, restart_policy: str | None) -> Containe
     chips = str(resources.get("limits", {}).get(TPU_RESOURCE, "0"))
     state = status.get("state", {})
     ended = state.get("terminated")
-    last = ended or status.get("lastState", {}).get("terminated")
+    exits = filter(None, (ended, status.get("lastState", {}).get("terminated")))
     stays_ended = restart_policy == "Never" or (
         restart_policy == "OnFailure" and ended and not ended["exitCode"]
     )
     variables = {each["name"]: each.get("value", "") for each in spec.get("env", [])}
     return Container(
         name=spec["name"],
-        id=status.get("containerID", "").rpartition("/")[2],
+        id=_container_id(status),
         chips=int(chips) if chips.isdecimal() else 0,
         running="running" in state,
         done=bool(ended and stays_ended),
         restarts=status.get("restartCount", 0),
-        last_exit=last and _exit_reason(last),
+        exits=tuple(map(_exit, exits)),
         crash_looping=state.get("waiting", {}).get("reason") == "CrashLoopBackOff",
         runtime_ports=runtime_ports(variables.get(RUNTIME_PORTS_VARIABLE, "")),
     )
 
 
-def _exit_reason(ended: Json) -> str:
-    reason: str = ended.get("reason", "Error")
-    return {139: "Segfault", 137: "Killed"}.get(ended["exitCode"], reason) if reason == "Error" else reason
+def _container_id(status: Json) -> str:
+    return str(status.get("containerID", "")).rpartition("/")[2]
+
+
+def _exit(ended: Json) -> Exit:
+    code, reason = ended["exitCode"], ended.get("reason", "Error")
+    signal = {139: "Segfault", 137: "Killed", 134: "Aborted"}.get(code) if reason == "Error" else None
+    return Exit(_container_id(ended), code, signal or reason)
 
 
 def parse_node(item: Json, _before: Node | None) -> Node:
@@ -94,10 +90,13 @@ def parse_node(item: Json, _before: Node | None) -> Node:
     conditions = {
         c["type"]: (c["status"], c.get("reason", "")) for c in item.get("status", {}).get("conditions", [])
     }
+    ready: Json = next((c for c in item.get("status", {}).get("conditions", []) if c["type"] == "Ready"), {})
     return Node(
         paused=any(each.get(PAUSE_KEY, "").strip().lower() == "true" for each in (labels, annotations)),
         maintenance=gke.get("active-node-maintenance") == "ONGOING"
         or f"{_GKE}impending-node-termination" in taints,
+        # The kubelet says this only in words.
+        shutting_down="node is shutting down" in ready.get("message", ""),
         generation=_generation(gke.get("gke-tpu-accelerator", "")),
         topology=gke.get("gke-tpu-topology", ""),
         node_pool=gke.get("gke-nodepool", ""),

@@ -14,6 +14,7 @@ SILENCE = 150.0
 WATCH_SECONDS = (900, 1800)
 # A watch that has lasted this long shows that the server is well again.
 HEALTHY_AFTER = 30.0
+KEPT_DELETED = 32
 
 # The first wait is short, since a lone cut is the usual case. If the server is really away, every agent is
 # waiting for it, and the width of the next ones decides how hard the fleet hits it when it is back.
@@ -36,7 +37,7 @@ def _failure(action: str, status: Json) -> ApiError:
 
 
 class Watch(Generic[T]):
-    """Its thread calls `run` again and again. Others read `latest` and `error`, which are replaced whole."""
+    """Its thread calls `run` again and again. Others read its public values, which are replaced whole."""
 
     def __init__(
         self,
@@ -65,6 +66,8 @@ class Watch(Generic[T]):
         self._forbidden_since: float | None = None
         self.latest: Latest[Mapping[str, T]] | None = None
         self.error: ApiError | None = None
+        # The latest objects to be deleted, as they last were. A pod can be gone a moment after its end.
+        self.deleted: tuple[T, ...] = ()
 
     def run(self) -> float:
         """Follow until the connection ends. Returns how long to wait before the next run."""
@@ -136,7 +139,8 @@ class Watch(Generic[T]):
                     raise _failure(action, item)
                 objects = dict(self._objects)
                 if event["type"] == "DELETED":
-                    objects.pop(item["metadata"]["uid"], None)
+                    last = self._parse(item, objects.pop(item["metadata"]["uid"], None))
+                    self.deleted = (*self.deleted, last)[-KEPT_DELETED:]
                 elif event["type"] != "BOOKMARK":
                     uid = item["metadata"]["uid"]
                     objects[uid] = self._parse(item, objects.get(uid))

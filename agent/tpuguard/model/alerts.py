@@ -1,8 +1,11 @@
 """Every alert, defined once: its name, its words and where it goes. exporter/alerts has when each applies."""
 
+import shlex
 from dataclasses import dataclass
 from enum import Flag, auto
+from typing import Literal
 
+from tpuguard.model.job import JobId
 from tpuguard.model.wording import setting
 from tpuguard.process.log import Severity
 
@@ -40,6 +43,19 @@ class Alert:
     delay_intervals: int = 0
     # It stays firing until it has been clear for a while, from the first time and not only once it flaps.
     lingers: bool = False
+    # The command that is the next step on the alert's node. `slice` is for its job, where it has one.
+    step: Literal["status", "doctor", "headroom", "slice"] = "status"
+
+    def command(self, node: str, job: JobId | None) -> str:
+        """It works as pasted. With no `node` there is no cluster, and it is for the host itself."""
+        on_the_host = "doctor" if self.step == "doctor" else "status"
+        if not node:
+            return f"tpuguard {on_the_host}"
+        if self.step == "slice" and job and job.namespace:
+            words = f"slice {job.arguments}".split(" ")
+        else:
+            words = ["headroom", "--node", node] if self.step == "headroom" else [on_the_host, node]
+        return shlex.join(["kubectl", "tpuguard", *words])
 
     def __post_init__(self) -> None:
         ALERTS[self.name] = self
@@ -61,6 +77,7 @@ VBAR_AGENT_CRASHED = Alert(
     "vbar_control_agent has stayed up.",
     Role.EVENT | Role.VBAR_CONDITION | Role.RACE,
     lingers=True,
+    step="slice",
 )
 CHECKSUM_ERROR = Alert(
     "ChecksumError",
@@ -89,12 +106,14 @@ INVALID_READING = Alert(
     Severity.WARNING,
     "Check that the address is the vBAR agent's. If it is, please report this message.",
     "Readings are valid again.",
+    step="doctor",
 )
 READS_FAILING = Alert(
     "ReadsFailing",
     Severity.WARNING,
     "Check that the server runs and that its address is right. Reads resume by themselves.",
     "Reads no longer fail.",
+    step="doctor",
 )
 VBAR_AGENT_MEMORY_HIGH = Alert(
     "VbarAgentMemoryHigh",
@@ -102,6 +121,7 @@ VBAR_AGENT_MEMORY_HIGH = Alert(
     "Reads wait until it falls. `tpuguard headroom` raises the limit. It changes a pod that Google runs.",
     "vbar_control_agent has memory to spare again.",
     Role.VBAR_CONDITION,
+    step="headroom",
 )
 NO_CHIPS = Alert(
     "NoChips",
@@ -109,6 +129,7 @@ NO_CHIPS = Alert(
     f"If it has one, check {setting('--host-root')}, or add its kind with {setting('--pci-id')}.",
     "The host's chips have been found.",
     Role.UNSEEING,
+    step="doctor",
 )
 VBAR_AGENT_MISSING = Alert(
     "VbarAgentMissing",
@@ -117,6 +138,7 @@ VBAR_AGENT_MISSING = Alert(
     "vbar_control_agent is there again.",
     Role.HOST_FAULT | Role.HIDES_CRASHES,
     delay_intervals=8,
+    step="doctor",
 )
 LEFTOVER_HOLDER = Alert(
     "LeftoverHolder",
@@ -133,6 +155,7 @@ CHIP_UNBOUND = Alert(
     "Read the node's kernel log. If the chip was removed on purpose, restart tpuguard.",
     "Every chip has its driver again.",
     Role.HOST_FAULT,
+    step="doctor",
 )
 CHIP_MISSING = Alert(
     "ChipMissing",
@@ -140,6 +163,7 @@ CHIP_MISSING = Alert(
     "Read the node's kernel log, and have the node recreated.",
     "No chip is known to be missing any more.",
     Role.HOST_FAULT,
+    step="doctor",
 )
 ICI_LINK_UNHEALTHY = Alert(
     "IciLinkUnhealthy",
@@ -155,6 +179,7 @@ JOB_HUNG = Alert(
     "Hosts that only wait report this too. Run `tpuguard slice` to find the one that they wait for.",
     "The job no longer reports a hang.",
     Role.SYMPTOM,
+    step="slice",
 )
 SLICE_ERROR = Alert(
     "SliceError",
@@ -162,6 +187,7 @@ SLICE_ERROR = Alert(
     "Run `tpuguard slice` to find the host that failed first.",
     "The job no longer reports an error of its slice.",
     Role.SYMPTOM,
+    step="slice",
 )
 JOB_STOPPED = Alert(
     "JobStopped",
@@ -170,6 +196,7 @@ JOB_STOPPED = Alert(
     "The process runs again, or has gone.",
     Role.SUSPECT,
     delay_intervals=1,
+    step="slice",
 )
 RUNTIME_UNAVAILABLE = Alert(
     "RuntimeUnavailable",
@@ -183,6 +210,7 @@ SENSOR_DOWN = Alert(
     "Read the log of the container `sensor`, or of the unit tpuguard-sensor. Jobs are not affected.",
     "The sensor is back.",
     Role.UNSEEING | Role.HIDES_CRASHES,
+    step="doctor",
 )
 AGENT_BLIND = Alert(
     "AgentBlind",
@@ -192,6 +220,7 @@ AGENT_BLIND = Alert(
     "to the API.",
     "The chips, and the processes that use them, can be seen again.",
     Role.UNSEEING | Role.HIDES_CRASHES,
+    step="doctor",
 )
 DUPLICATE_AGENT = Alert(
     "DuplicateAgent",
@@ -210,12 +239,14 @@ PERMISSION_MISSING = Alert(
     Severity.WARNING,
     "Grant that verb on that resource to the agent's service account. The chart's RBAC has all it needs.",
     "The agent has that permission now.",
+    step="doctor",
 )
 KUBERNETES_UNAVAILABLE = Alert(
     "KubernetesUnavailable",
     Severity.WARNING,
     "Check the API server and the path to it. Workload labels are absent until it is back.",
     "The API server answers again.",
+    step="doctor",
 )
 INTERNAL_ERROR = Alert(
     "InternalError",

@@ -2,8 +2,12 @@
 
 import functools
 import math
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+
+_POD_UID = re.compile(r"pod([0-9a-f]{8}-[0-9a-f-]{27})")
+_CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 
 
 class DeviceState(StrEnum):
@@ -90,6 +94,12 @@ class HolderDetails:
     halt: tuple[Halt, float] | None = None
 
 
+def place_of(cgroup: str) -> tuple[str, str]:
+    """The pod's uid and the container's id that a control group names, each empty if it names none."""
+    pod, container = _POD_UID.search(cgroup.replace("_", "-")), _CONTAINER_ID.search(cgroup)
+    return pod[1] if pod else "", container[0] if container else ""
+
+
 def cgroup_is_in_pod(cgroup: str, uid: str) -> bool:
     # The systemd cgroup driver writes a uid with underscores.
     return f"pod{uid}" in cgroup.replace("_", "-")
@@ -142,6 +152,8 @@ class VbarAgent:
     pid: int
     start_time: int
     memory: Memory | None = field(default=None, compare=False)
+    # Its pod's uid and its container's id, each empty if it is not known.
+    place: tuple[str, str] = field(default=("", ""), compare=False)
 
 
 @dataclass(frozen=True)

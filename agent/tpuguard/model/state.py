@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from tpuguard.model.collectors import Scan
 from tpuguard.model.latest import Latest
-from tpuguard.model.look import HolderDetails, Look, Memory
+from tpuguard.model.look import HolderDetails, Look, VbarAgent
 from tpuguard.model.samples import Outcome, Quantity, Relayed, Sample
 
 MISSED_TURNS = 3
@@ -98,10 +98,18 @@ class Tally:
     held_seconds: Mapping[Hold, float] = field(default_factory=dict)
     resets: int = 0
     vbar_agent_exits: int = 0
-    vbar_agent_crashes: int = 0
     vbar_agent_restarts: int = 0
     # The largest working set that a look has seen.
     vbar_agent_peak_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class VbarAgentEnd:
+    # As the last look that showed it did.
+    process: VbarAgent
+    # It ended between these two times.
+    earliest: float
+    time: float
 
 
 @dataclass(frozen=True)
@@ -121,10 +129,8 @@ class Readings:
     failure: tuple[Outcome, str] | None = None
     # Since when a running job has gone without a good read, and the holds to blame.
     starved: tuple[float, frozenset[Hold]] | None = None
-    # When the vBAR agent last crashed, unless it has ended in an orderly way since.
-    vbar_agent_lost_at: float | None = None
-    # Its memory at the last look before it crashed.
-    vbar_agent_last_memory: Memory | None = None
+    # The latest ends of the vBAR agent, oldest first. The exporter judges which were crashes.
+    vbar_agent_ends: tuple[VbarAgentEnd, ...] = ()
     # When a look last showed it, or could not have. At first, when the sensor started.
     vbar_agent_seen_at: float = 0.0
     # When a look last showed the chips and their holders. At first, when the sensor started.
@@ -203,8 +209,6 @@ class Directions:
     pods: Annotated[tuple[PodState, ...], Meta(max_length=MAX_PODS)] | None = None
     # The running container of the vBAR agent, if there is one.
     vbar_container_id: Name | None = None
-    # Its pod or its node is being stopped, so its end would be no crash.
-    vbar_agent_leaving: bool = False
 
 
 @dataclass(frozen=True)
@@ -212,3 +216,5 @@ class Missing:
     """In place of a Report or of Directions, when there is none that can be believed."""
 
     why: str
+    # There is a file of this boot, or may be, and it cannot be read.
+    damaged: bool = False

@@ -3,10 +3,11 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from tpuguard.process.errors import SetupError
+from tpuguard.process.stray_output import describe
 
 RETRY_AFTER = 5.0
 # A loop that has not come round for this long fails its probe and its watchdog.
@@ -21,17 +22,32 @@ def boot_time() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
+class Faults:
+    """The unexpected error that each part's last run ended in, with its place. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._by_part: dict[str, str] = {}
+
+    @property
+    def current(self) -> dict[str, str]:
+        return self._by_part.copy()
+
+    @contextlib.contextmanager
+    def catching(self, part: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._by_part[part] = describe(error)
+        else:
+            self._by_part.pop(part, None)
+
+
 class Threads:
     """All of them start at once and last as long as the process, so that no later start can fail."""
 
     def __init__(self) -> None:
         self._stop = threading.Event()
-        # Thread -> the unexpected error that its last run ended in. A good run clears it.
-        self._faults: dict[str, str] = {}
-
-    @property
-    def faults(self) -> dict[str, str]:
-        return self._faults.copy()
+        self.faults = Faults()
 
     def start(self, works: Mapping[str, Work]) -> None:
         for name, work in works.items():
@@ -49,9 +65,6 @@ class Threads:
             Path("/proc/thread-self/comm").write_text(name)
         delay = 0.0
         while not self._stop.wait(delay):
-            try:
+            delay = RETRY_AFTER
+            with self.faults.catching(name):
                 delay = work()
-                self._faults.pop(name, None)
-            except Exception as error:
-                self._faults[name] = f"{type(error).__name__}: {error!s:.300}"
-                delay = RETRY_AFTER

@@ -68,6 +68,8 @@ def as_text(notice: Notice, time: datetime) -> str:
     where = f" on {notice.node}" * bool(notice.node) + f" ({notice.workload})" * bool(notice.workload)
     head = f"{notice.name} {notice.state}{where}: " if notice.state else ""
     advice = f" What to do: {notice.action}" if notice.state == "firing" else ""
+    if advice and "command" in notice.facts:
+        advice += f" Start with: {notice.facts['command']}"
     return printable(f"{time:%H:%M:%S}Z {notice.severity:<8} {head}{notice.message}{advice}")
 
 

@@ -55,22 +55,22 @@ class StrayOutput:
 
         def on_crash(_kind: object, error: BaseException, _traceback: object) -> None:
             # The last words must not be lost to the rate limit.
-            self._write(f"tpuguard failed: {_describe(error)}"[:MAX_CHARACTERS], self._left_out)
+            self._write(f"tpuguard failed: {describe(error)}"[:MAX_CHARACTERS], self._left_out)
             before_exit()
 
         sys.excepthook = on_crash
         threading.excepthook = lambda failure: self.say(
-            f"Thread {failure.thread and failure.thread.name} failed: {_describe(failure.exc_value)}"
+            f"Thread {failure.thread and failure.thread.name} failed: {describe(failure.exc_value)}"
         )
         sys.unraisablehook = lambda failure: self.say(
-            f"{failure.err_msg or 'Exception ignored'}: {_describe(failure.exc_value)}"
+            f"{failure.err_msg or 'Exception ignored'}: {describe(failure.exc_value)}"
         )
         logging.basicConfig(handlers=[_Handler(self.say)], level=logging.WARNING, force=True)
         logging.captureWarnings(True)
         sys.stderr = _Stderr(self.say, sys.stderr)
 
 
-def _describe(error: BaseException | None) -> str:
+def describe(error: BaseException | None) -> str:
     """The error and its innermost places. No source is opened, since descriptors may have run out."""
     if error is None:
         return ""
@@ -94,7 +94,7 @@ class _Handler(logging.Handler):
         except Exception:
             message = str(record.msg)
         if record.exc_info:
-            message = f"{message[: MAX_CHARACTERS // 4]}: {_describe(record.exc_info[1])}"
+            message = f"{message[: MAX_CHARACTERS // 4]}: {describe(record.exc_info[1])}"
         self._say(f"{record.name}: {message}")
 
 

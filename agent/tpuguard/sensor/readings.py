@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from tpuguard.model.latest import Latest
 from tpuguard.model.look import Device
 from tpuguard.model.samples import Outcome, ReadError, Reading
-from tpuguard.model.state import DURATION_BOUNDS, BackendTraits, Hold, Readings
+from tpuguard.model.state import DURATION_BOUNDS, BackendTraits, Hold, Readings, VbarAgentEnd
 from tpuguard.model.validation import validate
 from tpuguard.sensor.gate import Gate
 
+# The exporter takes each within a second, so more than one is needed only while it is down.
+KEPT_ENDS = 16
 # After these, the values before them are suspect too. Mere silence lets them run out their time.
 _WITHDRAWING = {Outcome.CHECKSUM, Outcome.INVALID, Outcome.RACED}
 
@@ -105,22 +107,19 @@ def _after_change(readings: Readings, before: Gate, after: Gate) -> Readings:
     earlier = {device.address: device for device in before.look.devices}
     resets = sum(_resets(earlier.get(device.address, device), device) for device in look.devices)
     gone = before.look.vbar_agent
-    exited = gone is not None and gone != look.vbar_agent
-    crashed = exited and not (before.directions.vbar_agent_leaving or after.directions.vbar_agent_leaving)
-    exits = tally.vbar_agent_exits + exited
+    ended = [VbarAgentEnd(gone, before.look.time, look.time)] if gone and gone != look.vbar_agent else []
+    exits = tally.vbar_agent_exits + len(ended)
     return replace(
         readings,
         # They describe a host that is no longer there, perhaps another job.
         values={},
         reply=None,
         relayed=None,
-        vbar_agent_lost_at=(look.time if crashed else None) if exited else readings.vbar_agent_lost_at,
-        vbar_agent_last_memory=gone.memory if crashed and gone else readings.vbar_agent_last_memory,
+        vbar_agent_ends=(*readings.vbar_agent_ends, *ended)[-KEPT_ENDS:],
         tally=replace(
             tally,
             resets=tally.resets + resets,
             vbar_agent_exits=exits,
-            vbar_agent_crashes=tally.vbar_agent_crashes + crashed,
             vbar_agent_restarts=exits if look.vbar_agent else tally.vbar_agent_restarts,
         ),
     )

@@ -63,7 +63,7 @@ class Sensor:
             reach=self.reach.latest,
             plugin_log_available=self.host.plugin_log.available,
             plugin_checksum_errors=self.host.plugin_log.errors,
-            faults=self.threads.faults,
+            faults=self.threads.faults.current,
             stopped=self.loop.stopped,
             read_hangs=self.loop.read_hangs,
         )

@@ -11,7 +11,8 @@ from tpuguard.agents.fan_out import fan_out
 from tpuguard.agents.nodes import TPU_LABEL, Node, in_pool, list_nodes, named, require_nodes
 from tpuguard.agents.proxy import Agent, find_agents
 from tpuguard.kube.api import Json
-from tpuguard.kube.objects import JOBSET_LABEL, TPU_RESOURCE
+from tpuguard.kube.objects import TPU_RESOURCE
+from tpuguard.model.job import JOBSET, LABELS
 from tpuguard.process.errors import SetupError
 from tpuguard.slice.survey import Event
 
@@ -72,7 +73,7 @@ def _find_members(access: Access, scope: Scope, jobset: str, namespace: str) -> 
     """The nodes of the JobSet's TPU pods."""
     nodes: dict[str, set[str]] = defaultdict(set)
     try:
-        for pod in access.items("pods", {"labelSelector": f"{JOBSET_LABEL}={jobset}"}, namespace):
+        for pod in access.items("pods", {"labelSelector": f"{LABELS[JOBSET]}={jobset}"}, namespace):
             if (node := pod["spec"].get("nodeName")) and _wants_chips(pod):
                 nodes[pod["metadata"]["namespace"]].add(node)
                 scope.failures[node] += _failures(pod, jobset)

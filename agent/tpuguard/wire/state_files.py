@@ -127,7 +127,7 @@ class Reader(Generic[T]):
         except FileNotFoundError:
             return Missing(f"{self._path} does not exist yet")
         except OSError as error:
-            return Missing(f"{self._path} cannot be read: {error.strerror or error}")
+            return Missing(f"{self._path} cannot be read: {error.strerror or error}", damaged=True)
         last = self._last
         if last is None or last[0] != content:
             last = self._last = content, self._parse(content)
@@ -158,4 +158,4 @@ class Reader(Generic[T]):
                 return Missing(f"{self._path} is from before the host last started")
             return msgspec.json.decode(envelope.body, type=self._file.body)
         except (ValueError, RecursionError) as error:
-            return Missing(f"{self._path} is damaged: {error!s:.200}")
+            return Missing(f"{self._path} is damaged: {error!s:.200}", damaged=True)

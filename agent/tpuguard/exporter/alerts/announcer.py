@@ -12,9 +12,9 @@ from tpuguard.process.log import Notice, Severity
 class Announcer:
     """One thread calls `update`. Others may read `book`, which is replaced whole."""
 
-    def __init__(self, emit: Callable[[Notice], None]) -> None:
+    def __init__(self, emit: Callable[[Notice], None], inherited: book.Book) -> None:
         self._emit = emit
-        self.book = book.Book()
+        self.book = inherited
         self._gate_news = gate_news.GateNews()
         # The start time of the sensor that the log last described. None before the log has begun.
         self._sensor: float | None = None

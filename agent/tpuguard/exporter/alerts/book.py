@@ -37,6 +37,8 @@ class Entry:
     occurrences: int = 0
     workload: str = ""
     facts: Mapping[str, str] = field(default_factory=dict)
+    # It was firing under the last exporter, and this one's log has yet to say so.
+    inherited: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,11 @@ def update(book: Book, snapshot: Snapshot) -> tuple[Book, list[Notice]]:
     entries, summaries, notices = {}, dict(book.summaries), []
     for key in dict.fromkeys([*book.entries, *findings]):
         check, before, finding = key[0], book.entries.get(key, Entry()), findings.get(key)
-        if check not in found:
+        unproven = not finding and before.message and not check.may_clear(before.applied_at, snapshot)
+        if check not in found or unproven:
             entries[key] = before
             continue
+        before = Entry() if finding and before.inherited else before
         alert, count = check.alert, check.count(snapshot)
         began = int(finding is not None and not before.applies)
         occurred = max(began, count - before.count) if before.message else began
@@ -75,6 +79,17 @@ def update(book: Book, snapshot: Snapshot) -> tuple[Book, list[Notice]]:
             summaries[alert.name] = Summary(text, earlier + occurred)
         notices += [notice] if notice else []
     return Book(entries, summaries), notices
+
+
+def inherit(messages: Mapping[str, str], now: float) -> Book:
+    """From the last exporter's messages, each under its alert's name, a space and its subject."""
+    checks, entries = {check.alert.name: check for check in CHECKS}, {}
+    for (name, _, subject), message in ((key.partition(" "), text) for key, text in messages.items()):
+        if name in checks:
+            entries[checks[name], subject] = Entry(
+                message, applies=True, since=now, occurrences=1, inherited=True
+            )
+    return Book(entries)
 
 
 def firing(book: Book) -> list[tuple[Alert, Entry]]:
@@ -94,7 +109,7 @@ def _step(
             return entry, None
         flapping = recently or alert.lingers
         entry = Entry(finding.message, True, flapping, now, now, entry.count, 0, now, 1)
-        entry = replace(entry, workload=finding.workload, facts=finding.facts)
+        entry = replace(entry, workload=finding.workload, facts=_facts(alert, finding, snapshot))
         return entry, _line(alert, entry, snapshot)
 
     entry = replace(entry, unlogged=entry.unlogged + occurred, occurrences=entry.occurrences + occurred)
@@ -107,11 +122,21 @@ def _step(
     if finding:
         workload = finding.workload or entry.workload
         entry = replace(
-            entry, message=finding.message, workload=workload, facts=finding.facts, applied_at=now
+            entry,
+            message=finding.message,
+            workload=workload,
+            facts=_facts(alert, finding, snapshot),
+            applied_at=now,
         )
     if entry.unlogged and now - entry.logged_at >= SUMMARY_INTERVALS * snapshot.policy.interval:
         return replace(entry, logged_at=now, unlogged=0), _line(alert, entry, snapshot)
     return entry, None
+
+
+def _facts(alert: Alert, finding: Finding, snapshot: Snapshot) -> Mapping[str, str]:
+    job, node = finding.job, snapshot.node_name if snapshot.cluster.watched else ""
+    named = {"namespace": job.namespace, "job_kind": job.kind, "job_name": job.name} if job else {}
+    return {**finding.facts, **named, "command": alert.command(node, job)}
 
 
 def _line(alert: Alert, entry: Entry, snapshot: Snapshot) -> Notice:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from tpuguard.exporter.alerts.check import Check, Finding, never
+from tpuguard.exporter.alerts.check import Check, Finding, at_once, never
 from tpuguard.exporter.alerts.holds import not_reading
 from tpuguard.exporter.alerts.of_collectors import unguarded
 from tpuguard.exporter.alerts.of_jobs import JOB_CHECKS
 from tpuguard.exporter.alerts.of_the_host import HOST_CHECKS
+from tpuguard.exporter.crashes import VERDICT_SECONDS
 from tpuguard.exporter.gateway import GatewayOutcome
 from tpuguard.exporter.snapshot import STARVED_INTERVALS, Snapshot
 from tpuguard.model import alerts
@@ -15,8 +16,6 @@ from tpuguard.model.state import Hold
 
 # A dead job's chips stay enabled through their reset, with no holder. That holds reads, and is no fault.
 BLINK_SECONDS = 5.0
-# The kubelet may tell us of an exit this long before our next look shows it.
-REPORT_LEAD_SECONDS = 2.0
 
 
 def _sensor_down(snapshot: Snapshot) -> str | None:
@@ -30,18 +29,21 @@ def _failure(snapshot: Snapshot, *outcomes: Outcome) -> str | None:
 
 
 def _vbar_agent_crashed(snapshot: Snapshot) -> Finding | None:
-    lost_at, look, container = snapshot.vbar_agent_lost_at, snapshot.look, snapshot.vbar_container
-    seen = lost_at is not None and (not look.vbar_agent or snapshot.now - lost_at <= snapshot.policy.settle)
-    looping = bool(container and container.crash_looping and not snapshot.cluster.vbar_agent_leaving)
-    if not seen and not looping:
+    crash, container = snapshot.ledger.last_crash, snapshot.vbar_container
+    if crash and (not snapshot.look.vbar_agent or snapshot.now - crash.noticed_at <= _crash_lasts(snapshot)):
+        reason = crash.reason
+    elif container and container.crash_looping and not snapshot.cluster.vbar_agent_leaving:
+        reason = container.last_exit
+    else:
         return None
-    # The kubelet reports later than we see it. Until then its reason is that of the exit before.
-    heard_at = container.exit_heard_at if container else None
-    current = lost_at is None or (heard_at is not None and heard_at >= lost_at - REPORT_LEAD_SECONDS)
-    reason = (container.last_exit if current and container else None) or ""
     cause = f" Its exit: {reason}." if reason else ""
     message = f"vbar_control_agent ended. A slice that starts now may fail to initialise.{cause}"
     return Finding(message, facts={"exit_reason": reason or "Unknown"})
+
+
+def _crash_lasts(snapshot: Snapshot) -> float:
+    """Long enough for its verdict, and then for a judgement to see it."""
+    return snapshot.policy.settle + VERDICT_SECONDS * snapshot.cluster.watched
 
 
 def _checksum_error(snapshot: Snapshot) -> Finding | None:
@@ -102,41 +104,63 @@ def _job_uses_gateway(snapshot: Snapshot) -> str | None:
     return "A TPU job called the gateway in place of the vBAR agent, and cannot start."
 
 
+def _has_read(snapshot: Snapshot, _: float) -> bool:
+    """An idle host is not read, so nothing more would ever be learnt there."""
+    return snapshot.reading_age is not None or not snapshot.look.holders
+
+
 def _while_holding(hold: Hold, message: str) -> Callable[[Snapshot], str | None]:
     return lambda snapshot: message if hold in snapshot.holds else None
 
 
 CHECKS = (
-    Check(alerts.VBAR_AGENT_CRASHED, _vbar_agent_crashed, lambda snapshot: snapshot.tally.vbar_agent_crashes),
+    Check(
+        alerts.VBAR_AGENT_CRASHED,
+        _vbar_agent_crashed,
+        lambda snapshot: snapshot.ledger.crashes,
+        relearned=at_once,
+    ),
     Check(
         alerts.CHECKSUM_ERROR,
         _checksum_error,
         lambda snapshot: snapshot.tally.reads[Outcome.CHECKSUM] + snapshot.plugin_checksum_errors,
+        relearned=_has_read,
     ),
-    Check(alerts.UNGUARDED_COLLECTOR, unguarded),
+    Check(
+        alerts.UNGUARDED_COLLECTOR,
+        unguarded,
+        undecided=lambda snapshot: not snapshot.scan or snapshot.cluster.awaited,
+        relearned=lambda snapshot, _: snapshot.collectors_known,
+    ),
     Check(
         alerts.JOB_USES_GATEWAY,
         _job_uses_gateway,
         lambda snapshot: snapshot.gateway.requests[GatewayOutcome.JOB_METHOD] if snapshot.gateway else 0,
         undecided=never,
     ),
-    Check(alerts.INVALID_READING, _invalid_reading, lambda snapshot: snapshot.tally.reads[Outcome.INVALID]),
+    Check(
+        alerts.INVALID_READING,
+        _invalid_reading,
+        lambda snapshot: snapshot.tally.reads[Outcome.INVALID],
+        relearned=_has_read,
+    ),
     Check(
         alerts.READS_FAILING,
         _reads_failing,
         lambda snapshot: sum(snapshot.tally.reads[outcome] for outcome in _SILENT_FAILURES),
+        relearned=_has_read,
     ),
-    Check(alerts.VBAR_AGENT_MEMORY_HIGH, _vbar_agent_memory),
-    Check(alerts.NO_CHIPS, _while_holding(Hold.NO_CHIPS, "This host has no known TPU.")),
+    Check(alerts.VBAR_AGENT_MEMORY_HIGH, _vbar_agent_memory, relearned=at_once),
+    Check(alerts.NO_CHIPS, _while_holding(Hold.NO_CHIPS, "This host has no known TPU."), relearned=at_once),
     *HOST_CHECKS,
     *JOB_CHECKS,
-    Check(alerts.SENSOR_DOWN, _sensor_down, undecided=never),
-    Check(alerts.AGENT_BLIND, _blind),
+    Check(alerts.SENSOR_DOWN, _sensor_down, undecided=never, relearned=at_once),
+    Check(alerts.AGENT_BLIND, _blind, relearned=lambda snapshot, _: not snapshot.look.blindness),
     Check(
         alerts.DUPLICATE_AGENT,
         _while_holding(Hold.DUPLICATE_AGENT, "Another tpuguard is reading on this node, so this one is not."),
     ),
-    Check(alerts.METRICS_HELD, _metrics_held),
+    Check(alerts.METRICS_HELD, _metrics_held, relearned=lambda snapshot, _: not snapshot.starved),
     Check(
         alerts.PERMISSION_MISSING,
         lambda snapshot: {action: f"The agent may not {action}." for action in snapshot.cluster.forbidden},

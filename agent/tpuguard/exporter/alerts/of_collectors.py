@@ -46,7 +46,10 @@ def unguarded(snapshot: Snapshot) -> dict[str, Finding]:
             # An Event has only the message's words, and must be seen to be about the same collector.
             which = f"({collector.name}){f' in pod {workload}' if pod else ''}"
             facts = {"collector": which, "polls": "yes" if collector.known_to_poll else "maybe"}
-            messages.setdefault(subject, Finding(" ".join(describe(collector, snapshot)), workload, facts))
+            messages.setdefault(
+                subject,
+                Finding(" ".join(describe(collector, snapshot)), workload, pod.job if pod else None, facts),
+            )
     return messages
 
 

@@ -19,7 +19,11 @@ _HALTS = {
 
 def _runtime_error(fact: Fact, words: str) -> Callable[[Snapshot], dict[str, Finding]]:
     return lambda snapshot: {
-        result.job.name: Finding(f"The runtime of {result.job.name} reports {words}: {text}", result.job.name)
+        result.job.name: Finding(
+            f"The runtime of {result.job.name} reports {words}: {text}",
+            result.job.name,
+            result.job.workload.job,
+        )
         for result in snapshot.jobs
         if (text := result.errors.get(fact))
     }
@@ -33,7 +37,7 @@ def _stopped(snapshot: Snapshot) -> dict[str, Finding]:
             intervals, words = _HALTS[halt]
             if (seconds := snapshot.now - since) >= intervals * snapshot.policy.interval:
                 text = f"Process {part.holder.pid} ({part.holder.name}) {words} for {seconds:.0f}s."
-                found[job.name] = Finding(text, job.name)
+                found[job.name] = Finding(text, job.name, job.workload.job)
     return found
 
 

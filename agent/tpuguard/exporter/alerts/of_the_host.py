@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tpuguard.exporter.alerts.check import Check, Finding
+from tpuguard.exporter.alerts.check import Check, Finding, at_once
 from tpuguard.exporter.snapshot import Snapshot
 from tpuguard.model import alerts
 from tpuguard.model.look import DeviceState, Holder
@@ -97,9 +97,9 @@ def fault_suspected(snapshot: Snapshot) -> bool:
 
 
 HOST_CHECKS = (
-    Check(alerts.VBAR_AGENT_MISSING, _vbar_agent_missing, undecided=_vbar_agent_undecided),
+    Check(alerts.VBAR_AGENT_MISSING, _vbar_agent_missing, undecided=_vbar_agent_undecided, relearned=at_once),
     Check(alerts.LEFTOVER_HOLDER, _leftover_holders),
-    Check(alerts.CHIP_UNBOUND, _chip_unbound),
+    Check(alerts.CHIP_UNBOUND, _chip_unbound, relearned=at_once),
     Check(alerts.CHIP_MISSING, _chip_missing),
     Check(alerts.ICI_LINK_UNHEALTHY, _bad_links, undecided=links_undecided),
 )

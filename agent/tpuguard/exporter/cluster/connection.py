@@ -66,6 +66,7 @@ class Connection:
             node=last_node if node_known else None,
             last_pods=last_pods,
             last_node=last_node,
+            deleted_pods=self.pods.deleted,
             watched=True,
             forbidden={error.action: str(error) for error in errors if error.status == _FORBIDDEN},
             outage=next(iter(outages), None),

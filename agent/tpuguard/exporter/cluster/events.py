@@ -19,6 +19,7 @@ def publish(writer: "NodeWriter", settings: Settings, book: Book, snapshot: Snap
     for name, summary in book.summaries.items():
         if has_role(name, Role.EVENT) and not settings.no_events:
             writer.event(name, summary.message, summary.occurrences)
+    writer.recheck_refusals()
     writer.forget_pods(keep={pod.uid for pod in snapshot.cluster.last_pods})
     for pod, message in unguarded_pods(snapshot).items():
         if pod.namespace in settings.pod_event_namespaces:

@@ -18,11 +18,11 @@ def missing_permissions(api: Api, settings: Settings) -> list[str]:
     return [
         f"{verb} {resource}" + (f" in the namespace {space}" if space not in ("", "default") else "")
         for verb, resource, space in needed
-        if not _may(api, verb, resource, space)
+        if not may(api, verb, resource, space)
     ]
 
 
-def _may(api: Api, verb: str, resource: str, namespace: str) -> bool:
+def may(api: Api, verb: str, resource: str, namespace: str) -> bool:
     resource, _, part = resource.partition("/")
     attributes = {"verb": verb, "resource": resource, "subresource": part, "namespace": namespace}
     answer = api.request(

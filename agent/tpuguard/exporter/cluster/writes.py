@@ -1,11 +1,13 @@
 """The only writes to the API: Events, and our own node conditions. A steady node makes none."""
 
+import contextlib
 import math
 import uuid
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from tpuguard.exporter.cluster.permissions import may
 from tpuguard.kube.api import Api, ApiError, Json
 from tpuguard.kube.cluster import Pod
 from tpuguard.model.latest import Clock
@@ -14,7 +16,7 @@ from tpuguard.model.latest import Clock
 _NODES_NAMESPACE = "default"
 # Events are deleted after about an hour, and a pod's owner may look much later.
 POD_EVENT_REFRESH = 1800.0
-_NOT_FOUND = 404
+_FORBIDDEN, _NOT_FOUND = 403, 404
 # No namespace has this name.
 _CONDITION_KEY = "node/condition"
 
@@ -40,7 +42,7 @@ class NodeWriter:
         self._events: dict[tuple[str, str], _Series] = {}
         self._conditions_tried_at: dict[str, float] = {}
         # The end of the last Retry-After. A server that sheds one write wants none of the others either.
-        self._quiet_until = -math.inf
+        self._quiet_until = self._rechecked_at = -math.inf
         # The last failure of each kind of write, by the Events' namespace or for the condition.
         self.errors: dict[str, ApiError] = {}
 
@@ -70,6 +72,18 @@ class NodeWriter:
         except ApiError as error:
             self._refused(namespace, error)
 
+    def recheck_refusals(self) -> None:
+        """With nothing more to write there, only asking shows that a permission has been granted."""
+        if not self.errors or self._clock() < max(self._quiet_until, self._rechecked_at + self._pause() / 2):
+            return
+        self._rechecked_at = self._clock()
+        for key, error in list(self.errors.items()):
+            verb, resource, *_ = error.action.split()
+            namespace = "" if key == _CONDITION_KEY else key
+            with contextlib.suppress(ApiError):
+                if error.status == _FORBIDDEN and may(self._api, verb, resource, namespace):
+                    del self.errors[key]
+
     def forget_pods(self, *, keep: Set[str]) -> None:
         self._events = {key: each for key, each in self._events.items() if not key[1] or key[1] in keep}
 
@@ -98,7 +112,7 @@ class NodeWriter:
             self._conditions_tried_at[name] += self._pause()
 
     def _refused(self, key: str, error: ApiError) -> None:
-        self.errors[key] = error
+        self.errors[key], self._rechecked_at = error, self._clock()
         self._quiet_until = self._clock() + error.retry_after
 
     def _update_event(self, path: str, where: str, body: Json) -> bool:

@@ -4,7 +4,6 @@ A job is the holders of one pod, of one Slurm job, or else one process. Each hol
 """
 
 import ipaddress
-import re
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -13,11 +12,9 @@ from tpuguard.exporter.jobs.identity import Labels, Workload, workload_of
 from tpuguard.exporter.jobs.points import Scope
 from tpuguard.kube.cluster import Cluster, Pod
 from tpuguard.model import slurm
-from tpuguard.model.look import DeviceState, Holder, HolderDetails, Look
+from tpuguard.model.look import DeviceState, Holder, HolderDetails, Look, place_of
 from tpuguard.model.settings import RUNTIME_PORTS, RUNTIME_PORTS_VARIABLE, Endpoint, Settings
 from tpuguard.model.state import Report
-
-_POD_UID = re.compile(r"pod([0-9a-f]{8}-[0-9a-f-]{27})")
 
 
 @dataclass(frozen=True)
@@ -40,8 +37,7 @@ class Part:
     @property
     def pod_uid(self) -> str:
         """The control group shows a holder's pod even where there is no API server to name it."""
-        found = _POD_UID.search(self.holder.cgroup.replace("_", "-")) if self.holder else None
-        return self.pod.uid if self.pod else found[1] if found else ""
+        return self.pod.uid if self.pod else place_of(self.holder.cgroup)[0] if self.holder else ""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tpuguard.kube.cluster import Container, Pod
+from tpuguard.model.job import JOBSET, SLURM, JobId
 from tpuguard.model.settings import label_name
 
 Labels = dict[str, str]
@@ -17,9 +18,13 @@ class Workload:
     namespace: str = ""
     pod: str = ""
     container: str = ""
-    jobset: str = ""
+    job: JobId | None = None
     labels: tuple[tuple[str, str], ...] = ()
     slurm_job: str = ""
+
+    @property
+    def jobset(self) -> str:
+        return self.job.name if self.job and self.job.kind == JOBSET else ""
 
     @property
     def named(self) -> bool:
@@ -49,6 +54,6 @@ class Workload:
 
 def workload_of(pod: Pod | None, container: Container | None = None, slurm_job: str = "") -> Workload:
     if pod is None:
-        return Workload(slurm_job=slurm_job)
+        return Workload(job=JobId("", SLURM, slurm_job) if slurm_job else None, slurm_job=slurm_job)
     name = container.name if container else ""
-    return Workload(pod.namespace, pod.name, name, pod.jobset, pod.labels, slurm_job)
+    return Workload(pod.namespace, pod.name, name, pod.job, pod.labels, slurm_job)

@@ -62,7 +62,9 @@ class PodHolders:
         # Unknown pods say nothing about the vBAR agent, so they must not look like a crash.
         if self.directions.pods is not None:
             container = self.directions.vbar_container_id
-            self._vbar_agent = None if container is None else VbarAgent(0, _identity(container))
+            self._vbar_agent = (
+                None if container is None else VbarAgent(0, _identity(container), place=("", container))
+            )
         return self._vbar_agent
 
 

@@ -4,7 +4,7 @@ import contextlib
 import math
 from pathlib import Path
 
-from tpuguard.model.look import VbarAgent
+from tpuguard.model.look import VbarAgent, place_of
 from tpuguard.model.signatures import VBAR_AGENT_NAME
 from tpuguard.sensor.host.census import Census
 from tpuguard.sensor.host.cgroup import MemoryCgroup, find_memory_cgroup
@@ -23,6 +23,7 @@ class VbarAgentWatch:
         self._census = Census(self._procfs, interval)
         self._process: Process | None = None
         self._cgroup: MemoryCgroup | None = None
+        self._place = "", ""
         self._lost_at = -math.inf
 
     def read(self, now: float) -> VbarAgent | None:
@@ -32,7 +33,7 @@ class VbarAgentWatch:
         if self._process is None:
             return None
         memory = self._cgroup.read() if self._cgroup else None
-        return VbarAgent(self._process.pid, self._process.start_time, memory)
+        return VbarAgent(self._process.pid, self._process.start_time, memory, self._place)
 
     def _follow(self, now: float) -> None:
         if known := self._process:
@@ -48,6 +49,7 @@ class VbarAgentWatch:
         if agents:
             self._process = min(agents, key=lambda process: (process.start_time, process.pid))
             self._cgroup = find_memory_cgroup(self._host_root, self._process.pid)
+            self._place = place_of(self._procfs.cgroup(self._process.pid))
 
     def _agent_at(self, pid: int) -> Process | None:
         try:

@@ -1,0 +1,44 @@
+"""A job's identity, as people name it. Metrics, alerts, history and commands all take it from here."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+JOBSET, JOB, DEPLOYMENT, POD, SLURM = "JobSet", "Job", "Deployment", "Pod", "Slurm"
+# The label that names each kind on its pods. The first wins, since a JobSet's pods have their Job's too.
+LABELS = {
+    JOBSET: "jobset.sigs.k8s.io/jobset-name",
+    "LeaderWorkerSet": "leaderworkerset.sigs.k8s.io/name",
+    "RayCluster": "ray.io/cluster",
+    JOB: "batch.kubernetes.io/job-name",
+}
+KINDS = (*LABELS, "StatefulSet", DEPLOYMENT, POD, SLURM)
+
+
+class JobId(NamedTuple):
+    """A Slurm job has no namespace, and its name is its number."""
+
+    namespace: str
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"Slurm job {self.name}"
+
+    @property
+    def arguments(self) -> str:
+        """How `tpuguard slice` is told of it."""
+        return f"--namespace {self.namespace} {self.kind.lower()}/{self.name}"
+
+
+def job_of_pod(metadata: Mapping[str, Any]) -> JobId:
+    labels, namespace = metadata.get("labels") or {}, metadata["namespace"]
+    for kind, key in LABELS.items():
+        if labels.get(key):
+            return JobId(namespace, kind, labels[key])
+    for owner in metadata.get("ownerReferences") or ():
+        if owner["kind"] in (JOB, "StatefulSet"):
+            return JobId(namespace, owner["kind"], owner["name"])
+        # A Deployment names each of its ReplicaSets after itself and this label.
+        if owner["kind"] == "ReplicaSet" and (suffix := labels.get("pod-template-hash")):
+            return JobId(namespace, DEPLOYMENT, owner["name"].removesuffix(f"-{suffix}"))
+    return JobId(namespace, POD, metadata["name"])

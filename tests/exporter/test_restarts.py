@@ -1,0 +1,325 @@
+"""After a restart of either half, "I was not looking" never reads as "nothing happened"."""
+
+import json
+import random
+from dataclasses import replace
+from datetime import datetime
+from uuid import UUID
+
+import pytest
+
+from tests.support.api_server import pod
+from tests.support.cluster import DELETED, start, tell, vbar_pod
+from tests.support.halves import Halves
+from tests.support.rig import NOON
+from tpuguard.exporter import metrics, prometheus
+from tpuguard.kube.cluster import Cluster
+
+
+@pytest.fixture
+def make_halves(root):
+    made = []
+    yield lambda **options: made.append(Halves(root, **options)) or made[-1]
+    for each in made:
+        each.kill_sensor()
+
+
+@pytest.fixture
+def halves(make_halves):
+    return make_halves()
+
+
+def seconds(text):
+    return datetime.fromisoformat(text).timestamp() - NOON
+
+
+def span(event):
+    return seconds(event.get("earliest", event["time"])), seconds(event["time"])
+
+
+def restart_vbar_agent(halves):
+    halves.host.kill_vbar_agent()
+    process = halves.host.start_vbar_agent()
+    process.start_time = int(halves.time.now() * 100) + 1
+    process.set_state("S")
+    return process
+
+
+@pytest.mark.parametrize("both", [False, True], ids=["the sensor", "both halves"])
+@pytest.mark.parametrize("pod_replaced", [False, True])
+def test_the_vbar_agent_is_replaced_while_the_sensor_restarts(halves, both, pod_replaced):
+    tell(halves, vbar_pod())
+    halves.run(100)
+    halves.kill_sensor()
+    if both:
+        halves.kill_exporter()
+    halves.run(20)
+    restart_vbar_agent(halves)
+    tell(
+        halves,
+        pod("other", chips=0, container="vbar-control-agent") if pod_replaced else vbar_pod(restarts=1),
+    )
+    halves.run(20)
+    halves.start_sensor()
+    if both:
+        halves.start_exporter()
+    halves.run(15)
+    found = [span(each) for each in halves.events("vbar_agent_crash")]
+    assert [earliest <= 120 <= time < 121 for earliest, time in found] == [True] * (not pod_replaced)
+    assert halves.alerts("VbarAgentCrashed") == ["firing"] * (not pod_replaced)
+    assert "vbar_agent_crash" in halves.history()["incomplete"]
+    halves.run(100)
+    assert halves.history("?since=60")["incomplete"] == []
+
+
+def test_a_new_sensor_or_exporter_neither_resolves_a_crash_nor_counts_it_again(halves):
+    halves.run(2)
+    halves.host.kill_vbar_agent()
+    for restart in (halves.start_sensor, halves.start_exporter):
+        halves.run(2)
+        restart()
+        halves.run(90)
+    assert (
+        halves.page.value("tpuguard_vbar_agent_crashes_total"),
+        len(halves.events("vbar_agent_crash")),
+    ) == (1, 1)
+    assert halves.alerts("VbarAgentCrashed") == ["firing"] * 2
+    halves.host.start_vbar_agent()
+    halves.run(640)
+    assert halves.alerts("VbarAgentCrashed")[-1] == "resolved"
+
+
+@pytest.mark.parametrize("half", ["sensor", "exporter"])
+def test_no_all_clear_for_a_collector_until_a_scan_has_shown_it(halves, half):
+    job = halves.start_job()
+    (job.process.folder / "maps").write_text("0-1 r-xp 0 0:0 1 /site/libtpu/sdk.so\n")
+    halves.run(130)
+    assert halves.alerts("UnguardedCollector") == ["firing"]
+    getattr(halves, f"start_{half}")()
+    for _ in range(20):
+        halves.run(10)
+        assert halves.page.value("tpuguard_alert", alert="UnguardedCollector") == 1
+        assert halves.page.value("tpu_foreign_collectors", kind="libtpu-sdk") != 0
+    assert ("resolved" in halves.alerts("UnguardedCollector"), len(halves.events("collector"))) == (False, 1)
+    halves.time.play(halves.host.crash(job))
+    halves.run(700)
+    assert halves.alerts("UnguardedCollector")[-1] == "resolved"
+
+
+@pytest.mark.parametrize("half", ["sensor", "exporter"])
+def test_no_alert_that_takes_time_to_find_is_resolved_by_a_restart(halves, half):
+    tell(halves)
+    start(halves, cgroup=f"0::/kubepods/pod{UUID(int=1)}/c").process.set_state("T")
+    halves.run(100)
+    getattr(halves, f"start_{half}")()
+    halves.run(300)
+    names = ["JobStopped", "LeftoverHolder"]
+    assert sorted(each["subject"] for each in halves.events("alert") if each["subject"] in names) == names
+    assert halves.events("alert_resolved") == []
+
+
+def test_jobs_that_end_while_the_exporter_is_down_are_in_a_stated_gap(halves):
+    job = halves.start_job()
+    halves.run(100)
+    halves.kill_exporter()
+    for _ in range(2):
+        halves.run(50)
+        halves.time.play(halves.host.crash(job))
+        job = halves.start_job()
+    halves.start_exporter()
+    halves.run(2)
+    [gap], [end] = halves.events("gap"), halves.events("job_end")
+    assert span(gap) == span(end)
+    assert span(gap)[0] <= 100 < 200 < span(gap)[1]
+    assert {"job_start", "job_end"} <= set(halves.history()["incomplete"])
+
+
+def test_a_gap_is_stated_while_it_lasts(halves):
+    halves.run(100)
+    halves.kill_sensor()
+    halves.run(50)
+    assert [span(each)[1] for each in halves.events("gap")] == [150]
+
+
+@pytest.mark.parametrize("holders", ["pods", "procfs"])
+def test_a_job_that_is_heard_of_after_the_first_look_was_already_running(make_halves, holders):
+    halves = make_halves(holders=holders)
+    halves.cluster = Cluster(awaited=True, watched=True)
+    start(halves)
+    halves.run(5)
+    tell(halves, pod())
+    halves.run(5)
+    assert [(e["subject"], e["already_running"]) for e in halves.events("job_start")] == [("ml/train", True)]
+
+
+def test_a_step_of_the_clock_loses_nothing(halves):
+    job = halves.start_job()
+    halves.run(10)
+    before = halves.events("job_start")
+    halves.clock_error = 2 * 86400
+    halves.time.play(halves.host.crash(job))
+    halves.run(5)
+    halves.start_exporter()
+    halves.run(5)
+    halves.clock_error = 0
+    assert (halves.events("job_start"), [span(each)[1] < 15 for each in halves.events("job_end")]) == (
+        before,
+        [True],
+    )
+
+
+@pytest.mark.parametrize("time", [NOON + 86400, 1e300, -1e300])
+def test_an_event_dated_far_away_is_a_gap_and_no_error(halves, time):
+    halves.start_job()
+    halves.run(10)
+    record = json.loads(halves.saved)
+    record["events"][0]["time"] = time
+    halves.saved = json.dumps(record)
+    halves.start_exporter()
+    halves.run(2)
+    assert (len(halves.events("job_start")), "damaged" in halves.events("gap")[0]["message"]) == (1, True)
+
+
+def test_a_sensors_file_that_is_dated_ahead_is_never_believed(halves):
+    halves.start_job()
+    halves.run(70)
+    assert halves.page.tensorcore
+    halves.kill_sensor()
+    halves.report = replace(halves.report, look=replace(halves.report.look, time=halves.time.now() + 30))
+    for _ in range(60):
+        halves.run(1)
+        assert (halves.exporter.routes("/readyz", {}).status, halves.page.tensorcore) == (503, [])
+    assert "dated ahead" in halves.message("SensorDown")
+
+
+def test_a_metric_that_fails_is_left_out_and_reported_with_its_place(halves, monkeypatch):
+    broken = replace(metrics.METRICS[0], series=lambda _: 1 / 0)
+    monkeypatch.setattr(prometheus, "METRICS", (broken, *metrics.METRICS[1:]))
+    halves.run(2)
+    assert halves.page.value("tpu_chips") == 4
+    halves.run(2)
+    assert all(part in halves.message("InternalError") for part in (broken.name, "test_restarts.py:"))
+    monkeypatch.undo()
+    assert halves.page.value("tpuguard_alert", alert="InternalError") == 1
+    halves.run(2)
+    assert halves.alerts("InternalError") == ["firing", "resolved"]
+
+
+def test_a_judgement_that_fails_still_reaches_the_log_once(halves, monkeypatch):
+    monkeypatch.setattr("tpuguard.exporter.judge.chip_use", lambda *_: 1 / 0)
+    halves.run(20)
+    assert (halves.alerts("InternalError"), "judge.py:" in halves.message("InternalError")) == (
+        ["firing"],
+        True,
+    )
+
+
+def test_an_alert_has_its_jobs_namespace_and_a_command(halves):
+    tell(halves, pod(labels={"jobset.sigs.k8s.io/jobset-name": "big"}))
+    start(halves).process.set_state("T")
+    halves.host.set_vbar_agent_memory(149 << 20)
+    halves.run(70)
+    facts = {line.name: line.facts for line in halves.log if line.state}
+    assert facts["JobStopped"]["command"] == "kubectl tpuguard slice --namespace ml jobset/big"
+    assert facts["VbarAgentMemoryHigh"]["command"].startswith("kubectl tpuguard headroom --node ")
+    assert {each["namespace"] for each in facts.values()} == {"ml"}
+
+
+class Life:
+    """Crashes, rollouts, jobs and collectors, each with its true time, while either half comes and goes."""
+
+    def __init__(self, halves, seed):
+        self.halves, self.chance, self.truth, self.over = halves, random.Random(seed), [], False
+        self.generation = self.restarts = 0
+        self._start_container()
+        for script in (
+            self._vbar_agent(),
+            self._jobs(),
+            self._collectors(),
+            *map(self._half, ("sensor", "exporter")),
+        ):
+            halves.time.start(script, after=3)
+
+    def _note(self, kind):
+        self.truth.append((kind, self.halves.time.now()))
+
+    def _tell(self, **details):
+        item = vbar_pod(restarts=self.restarts, uid=str(UUID(int=self.generation)), **details)
+        item["status"]["containerStatuses"][0]["containerID"] = container = (
+            f"{self.generation:032}{self.restarts:032}"
+        )
+        tell(self.halves, item)
+        return f"0::/kubepods/pod{item['metadata']['uid']}/{container}"
+
+    def _start_container(self):
+        (restart_vbar_agent(self.halves).folder / "cgroup").write_text(self._tell())
+
+    def _vbar_agent(self):
+        while not self.over:
+            yield self.chance.uniform(15, 120)
+            crash = self.chance.random() < 0.5
+            self.halves.host.kill_vbar_agent()
+            self._note("vbar_agent_crash" if crash else "rollout")
+            yield self.chance.uniform(0, 4)
+            if not crash:
+                self._tell(**DELETED)
+                yield self.chance.uniform(0, 4)
+            self.generation, self.restarts = (
+                (self.generation, self.restarts + 1) if crash else (self.generation + 1, 0)
+            )
+            self._start_container()
+
+    def _jobs(self):
+        while not self.over:
+            job = self.halves.host.new_job()
+            self._note("job_start")
+            yield from self.halves.host.open(job)
+            yield self.chance.uniform(5, 100)
+            self._note("job_end")
+            yield from self.halves.host.crash(job)
+            yield self.chance.uniform(3, 30)
+
+    def _collectors(self):
+        while not self.over:
+            process = self.halves.host.spawn("tpu-top")
+            self._note("collector")
+            yield self.chance.uniform(100, 200)
+            process.remove()
+            self._note("no collector")
+            yield self.chance.uniform(150, 200)
+
+    def _half(self, half):
+        while not self.over:
+            yield self.chance.uniform(2, 200)
+            getattr(self.halves, f"kill_{half}")()
+            yield self.chance.choice((0.1, 2, 10, 80))
+            getattr(self.halves, f"start_{half}")()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_each_event_is_at_its_time_or_in_a_gap_and_none_is_invented(halves, seed):
+    halves.kill_sensor()
+    life = Life(halves, seed)
+    halves.start_sensor()
+    halves.run(600)
+    life.over = True
+    halves.run(450)
+    gaps = [span(each) for each in halves.events("gap")]
+    # A look and a judgement are each a second apart, and a scan for collectors is 30 s from the next.
+    for kind, lag in {"vbar_agent_crash": 1.5, "job_start": 3, "job_end": 3, "collector": 35}.items():
+        true, told = [time for each, time in life.truth if each == kind], list(map(span, halves.events(kind)))
+        for earliest, latest in told:
+            unseen = min(
+                (a for a, b in gaps if a <= latest <= b + lag and kind == "collector"), default=earliest
+            )
+            match = next((time for time in true if min(earliest, unseen) - lag <= time <= latest), None)
+            assert match is not None, f"{kind} at {latest} is invented: {life.truth}"
+            true.remove(match)
+        lost = [time for time in true if not any(a - lag <= time <= b for a, b in gaps)]
+        assert (lost, bool(told) or kind == "vbar_agent_crash") == ([], True), (kind, gaps)
+    changes = [each for each in life.truth if "collector" in each[0]]
+    for line in (each for each in halves.events("alert_resolved") if each["subject"] == "UnguardedCollector"):
+        assert [kind for kind, time in changes if time <= span(line)[1] - 35][-1:] != ["collector"] or any(
+            span(line)[1] - 35 < time <= span(line)[1] for _, time in changes
+        )
+    assert halves.page.value("tpuguard_vbar_agent_crashes_total") == len(halves.events("vbar_agent_crash"))
