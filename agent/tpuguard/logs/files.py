@@ -1,12 +1,12 @@
 """Folders, archives and compressed files -> text. What cannot be read whole is named as a problem."""
 
-import bz2
 import codecs
-import gzip
 import io
 import json
 import lzma
 import os
+import re
+import struct
 import tarfile
 import zipfile
 import zlib
@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from tpuguard.logs.forms import read_text
+from tpuguard.logs.packing import DECOMPRESSORS, Joined, UnreadError, check_zip, checked_tar, decompressed
 from tpuguard.logs.sources import Sink, Source
 
 MOST_FILES = 10_000
@@ -23,15 +24,12 @@ DEEPEST_PACKING = 4
 # Given a name and a file, it returns the file to read in its place, such as one that shows progress.
 Watch = Callable[[str, Any], IO[bytes]]
 
-_COMPRESSED: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b\x08": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7z": lzma.open,
-}
+# Every other byte of a log in UTF-16 is zero. What another program appended would decode as nonsense.
+_NOT_WIDE = re.compile(rb"[^\0]{32}")
 # zipfile raises RuntimeError for a password or an unknown method.
 _DAMAGE = (
     *(OSError, EOFError, ValueError, RuntimeError),
-    *(zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile),
+    *(struct.error, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile),
 )
 
 
@@ -65,8 +63,8 @@ def read_file(sink: Sink[Any], name: str, packed: Any, depth: int = 0) -> None:
         head = file.peek()
         if depth > DEEPEST_PACKING:
             sink.open(name).note(f"it is packed more than {DEEPEST_PACKING} times over. Unpack it first")
-        elif decompress := _COMPRESSED.get(head[:3]):
-            read_file(sink, name, decompress(file), depth + 1)
+        elif head[:3] in DECOMPRESSORS:
+            read_file(sink, name, Joined(decompressed(file)), depth + 1)
         elif head[257:262] == b"ustar" and b"\0" in head[:257]:
             _read_tar(sink, name, file, depth + 1)
         elif not head.startswith(b"PK\x03\x04"):
@@ -98,30 +96,38 @@ def _files_under(sink: Sink[Any], path: str) -> Iterator[str]:
 
 
 def _read_tar(sink: Sink[Any], name: str, file: IO[bytes], depth: int) -> None:
-    with tarfile.open(fileobj=file, mode="r|") as archive:
+    # Zeros end an archive, but another may have been appended to it.
+    with tarfile.open(fileobj=Joined(checked_tar(file)), mode="r|", ignore_zeros=True) as archive:
         for member in archive:
             if member.isfile():
                 read_file(sink, f"{name}/{member.name}", archive.extractfile(member), depth)
             elif not member.isdir():
                 sink.open(f"{name}/{member.name}").note("it is a link or a device, and not a file")
-        # tarfile stops without a word at a damaged header. A whole archive ends in zeros and nothing else.
-        zeros = {not block.strip(b"\0") for block in iter(lambda: archive.fileobj.read(2**16), b"")}
-        if zeros != {True}:
-            sink.open(name).note("the archive is cut off or damaged")
+        if any("comment" in member.pax_headers for member in archive):
+            raise UnreadError("a comment in the archive")
 
 
 def _read_zip(sink: Sink[Any], name: str, file: IO[bytes]) -> None:
     with zipfile.ZipFile(file) as archive:
         for member in archive.infolist():
-            if not member.filename.endswith("/"):
+            if member.file_size or not member.filename.endswith("/"):
                 with _naming_damage(sink, inner := f"{name}/{member.filename}"):
                     read_file(sink, inner, archive.open(member), 1)
+        check_zip(archive, file)
 
 
 def _text(file: io.BufferedReader, source: Source) -> Iterator[str]:
     """In small pieces, so that what came before any damage is still searched."""
+
+    def raw(encoding: str) -> Iterator[bytes]:
+        for piece in iter(file.read1, b""):
+            if not encoding.startswith("utf-8") and _NOT_WIDE.search(piece):
+                source.note(f"part of it is binary, or not {encoding} like its start. Save it as UTF-8")
+            yield piece
+
     try:
-        pieces = codecs.iterdecode(iter(file.read1, b""), json.detect_encoding(file.peek()), "replace")
+        encoding = json.detect_encoding(file.peek())
+        pieces = codecs.iterdecode(raw(encoding), encoding, "replace")
         yield from map(io.IncrementalNewlineDecoder(None, translate=True).decode, pieces)
     except _DAMAGE as error:
         source.note(_cause(error))
@@ -136,6 +142,8 @@ def _naming_damage(sink: Sink[Any], name: str) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
+    if isinstance(error, UnreadError):
+        return f"{error} was not read"
     if isinstance(error, OSError) and error.strerror:
         return f"it cannot be read ({error.strerror})"
     return f"it is cut off, damaged or locked ({str(error)[:200]})"
