@@ -77,12 +77,7 @@ def test_every_form_however_it_was_saved(save, form):
     for how, encode in SAVED.items():
         result = report(save(encode(FORMS[form](INCIDENT))))
         assert (how, counts(result), result["not_searched"]) == (how, (1, 1, 2), [])
-        assert (
-            how,
-            report(save(encode(FORMS[form]([record("[ 9.000001] up" * (clean == "no-evidence") or "up")]))))[
-                "verdict"
-            ],
-        ) == (how, clean)
+        assert (how, report(save(encode(FORMS[form]([record(QUIET)]))))["verdict"]) == (how, clean)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """What the logs have shown so far. Its memory is bounded, and it says when a bound was reached."""
 
+import dataclasses
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime
 
@@ -9,11 +11,13 @@ from msgspec.structs import replace
 
 from tpuguard.logs import sources
 from tpuguard.logs.entry import Entry, Scope
-from tpuguard.logs.signs import AGENT, Kind, Sign, signs_in, worth_a_look
+from tpuguard.logs.signs import AGENT, INVOKER, Kind, Sign, oom_steps, signs_in, worth_a_look
 
 SIGNS_KEPT = 2000
 SIGNS_COMPARED = 100_000
 MOST_SPANS = 10_000
+# A serial console can take this long to print a report's table of tasks.
+LONGEST_REPORT_SECONDS = 60
 
 # A node's name and its instance id. An entry may give both, either or neither.
 Origin = tuple[str, str]
@@ -35,6 +39,10 @@ class Span:
     sees_crashes: bool = False
     checksum_errors: int = 0
     kinds_kept: frozenset[Kind] = frozenset()
+    # The start of a kill for memory whose victim has not been named yet, and a victim whose start has not
+    # been seen yet, as in an export that runs newest first.
+    open_kill: "Sighting | None" = None
+    victim: "Sighting | None" = None
 
 
 @dataclass(eq=False)
@@ -42,8 +50,6 @@ class Source(sources.Source):
     # Whether its name says that it is the vBAR agent's own log.
     is_the_agents: bool = False
     spans: dict[Origin, Span] = field(default_factory=dict)
-    # The start of a kill for memory whose victim has not been named yet.
-    open_kill: "Sighting | None" = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,17 +118,41 @@ class Case:
                 if entry.sees_crashes:
                     span.sees_crashes = True
                     self.kept_without_time |= now is None
-        if source.open_kill and "Killed process" in entry.text and source.open_kill.entry.node == entry.node:
-            source.open_kill = None
+        in_a_report = "oom-killer" in entry.text or "Killed" in entry.text
         if entry.notice or source.is_the_agents or "vbar" in entry.program or worth_a_look(entry.text):
             for sign in signs_in(entry, source.is_the_agents):
                 source.recognised = True
+                if sign.kind is Kind.OOM_BEGUN:
+                    in_a_report = True
                 # A collector is reported when it starts, which may be long before the window.
-                if span and (now is not False or sign.kind is Kind.COLLECTOR):
+                elif span and (now is not False or sign.kind is Kind.COLLECTOR):
                     self.kept_without_time |= now is None
-                    self._keep(source, span, sign, entry)
+                    self._keep(span, _sighting(source, sign, entry))
                 else:
-                    self.left_out += sign.kind not in (Kind.COLLECTOR, Kind.OOM_BEGUN)
+                    self.left_out += sign.kind is not Kind.COLLECTOR
+        if span and in_a_report:
+            for sign in oom_steps(entry.text):
+                self._follow_report(span, _sighting(source, sign, entry))
+
+    def _follow_report(self, span: Span, step: Sighting) -> None:
+        """A victim ends only its own report: the one of that node which began last, and not long before."""
+        begun = span.open_kill
+        if step.sign.kind is Kind.OOM_ENDED:
+            if begun and _in_one_report(begun, step):
+                span.open_kill = span.victim = None
+            else:
+                span.victim = step
+            return
+        first_line = step.sign.witness == INVOKER
+        if begun and (first_line or not _in_one_report(begun, step)):
+            span.open_kill = None
+            self._keep(span, begun)
+        ended = span.victim and _in_one_report(step, span.victim) and any(_seconds_between(step, span.victim))
+        if first_line:
+            span.victim = None
+        if not (ended or span.open_kill) and self.scope.has_time(step.entry) is not False:
+            # Unless a victim follows, it is a failure that we cannot explain.
+            span.open_kill = dataclasses.replace(step, sign=Sign(Kind.NOT_UNDERSTOOD, step.sign.quote))
 
     def _new_span(self, source: Source, entry: Entry) -> Span | None:
         """None for an entry that is not wanted, or for which there is no room."""
@@ -134,7 +164,8 @@ class Case:
         self._spans += 1
         return source.spans.setdefault((entry.node, entry.instance_id), Span())
 
-    def _keep(self, source: Source, span: Span, sign: Sign, entry: Entry) -> None:
+    def _keep(self, span: Span, sighting: Sighting) -> None:
+        sign, entry = sighting.sign, sighting.entry
         if sign.kind is Kind.CHECKSUM_ERROR or entry.notice:
             # Each form of log puts something else before a message, and gives its time more or less finely.
             message = sign.quote[-120:] if entry.time and not entry.notice else sign.quote
@@ -153,14 +184,28 @@ class Case:
         if self._kept[sign.kind] >= SIGNS_KEPT and sign.kind in span.kinds_kept:
             self.dropped[sign.kind] += 1
             return
-        small = replace(entry, text="", program=entry.program[:253])
-        sighting = Sighting(sign, small, source, source.size, *_clocks(sign.quote))
-        if sign.kind is Kind.OOM_BEGUN:
-            source.open_kill = sighting
-            return
         self._kept[sign.kind] += 1
         span.kinds_kept |= {sign.kind}
         self.sightings.append(sighting)
+
+
+def _sighting(source: Source, sign: Sign, entry: Entry) -> Sighting:
+    small = replace(entry, text="", program=entry.program[:253])
+    return Sighting(sign, small, source, source.size, *_clocks(sign.quote))
+
+
+def _in_one_report(first: Sighting, last: Sighting) -> bool:
+    return all(0 <= seconds <= LONGEST_REPORT_SECONDS for seconds in _seconds_between(first, last))
+
+
+def _seconds_between(first: Sighting, last: Sighting) -> Iterator[float]:
+    """By each clock that both lines have."""
+    if first.uptime is not None and last.uptime is not None:
+        yield last.uptime - first.uptime
+    if first.entry.time and last.entry.time:
+        yield (last.entry.time - first.entry.time).total_seconds()
+    elif first.clock is not None and last.clock is not None:
+        yield last.clock - first.clock + ((last.day or 0) - (first.day or 0)) * 86_400
 
 
 def _clocks(line: str) -> tuple[float | None, int | None, int | None]:

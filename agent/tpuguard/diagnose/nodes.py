@@ -1,7 +1,7 @@
 """A case -> the evidence about each node, so that what happened on one never explains another."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tpuguard.diagnose.case import Case, Origin, Sighting, Source, Span
 from tpuguard.diagnose.crashes import Crash, crashes
@@ -39,8 +39,7 @@ def by_node(case: Case) -> list[Evidence]:
                 evidence.spans.setdefault(source, []).append(span)
                 says_so = evidence.node in (host_name(origin[0]), origin[1]) or all(origin)
                 evidence.assumed |= not says_so and bool(span.sees_crashes or span.kinds_kept)
-    open_kills = [source.open_kill for source in case.sources if source.open_kill]
-    unsure = [replace(each, sign=replace(each.sign, kind=Kind.NOT_UNDERSTOOD)) for each in open_kills]
+    unsure = [span.open_kill for source in case.sources for span in source.spans.values() if span.open_kill]
     sightings = [each for each in (*case.sightings, *unsure) if each.origin in nodes]
     for each in sightings:
         home[each.source, each.origin].sightings[each.sign.kind].append(each)

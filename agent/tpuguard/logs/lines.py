@@ -10,7 +10,7 @@ from tpuguard.logs.entry import Entry, absolute_time
 from tpuguard.logs.kubectl import Description, event_in
 from tpuguard.logs.own_log import from_own_line
 from tpuguard.logs.records import from_record
-from tpuguard.logs.signs import AGENT, signs_in
+from tpuguard.logs.signs import AGENT, in_the_kernels_words, signs_in
 
 # A line that is shorter than this was not broken by a terminal.
 NARROWEST_TERMINAL = 30
@@ -41,6 +41,9 @@ STAMP = re.compile(
     re.VERBOSE,
 )
 _LABEL = re.compile(r"(instanceId|containerName|nodeName|resource_name)\W+([\w.-]+)")
+# A job may say "compiling kernel: matmul", but not with both a system log's time and a machine's name.
+_SYSTEM_TIME = re.compile(r"$|.{10}T.*[+-]\d\d:?\d\d$|.* [A-Z]{3,4}$")
+_MACHINE = re.compile(r"localhost$|[a-z]*[\d.-][^_]*$")
 _FRAGMENT = re.compile(r'[ -]*"?name"?: "?vbar')
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 _FETCH_FAILED = re.compile(
@@ -127,7 +130,7 @@ class Lines:
         if not stamp:
             self._emit(self._description.row(line, number))
             return
-        container, time, dmesg, unix, _, _, labels, host, tag, uptime = stamp.groups("")
+        container, time, dmesg, unix, stream, _, labels, host, tag, uptime = stamp.groups("")
         entry = Entry(line, number, True, absolute_time(time.replace("/", "-")) if time else None)
         if unix:
             entry.time = datetime.fromtimestamp(float(unix), UTC)
@@ -136,10 +139,20 @@ class Lines:
                 self._cut_by_pager = True
                 self._note(f"a pager cut line {number} short. Use --no-pager")
             entry.node, entry.program = "" if host == "localhost" else host, tag
-            entry.sees_crashes = tag == "kernel" or (tag == "systemd[1]" and bool(AGENT.search(line)))
+            entry.sees_crashes = (
+                bool(_SYSTEM_TIME.match(time) and _MACHINE.match(host))
+                or in_the_kernels_words(line, stamp.end())
+                if tag == "kernel"
+                else tag == "systemd[1]" and bool(AGENT.search(line))
+            )
         else:
             # Only dmesg puts a comma before the microseconds of an ISO time.
-            entry.program, entry.sees_crashes = container, bool(dmesg or uptime or time[19:27:7] == ",+")
+            like_dmesg = bool(dmesg or uptime or time[19:27:7] == ",+")
+            entry.program = container
+            entry.sees_crashes = like_dmesg and in_the_kernels_words(line, stamp.end())
+        if container or stream:
+            # A container may print some of the kernel's log, but nothing says that it printed all.
+            entry.sees_crashes = False
         if labels:
             found = dict(_LABEL.findall(labels))
             entry.instance_id, entry.program = found.get("instanceId", ""), found.get("containerName", "")

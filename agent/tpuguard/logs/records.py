@@ -9,7 +9,7 @@ from typing import Any
 from tpuguard.logs.entry import Entry, absolute_time
 from tpuguard.logs.kubectl import dig, from_container_status
 from tpuguard.logs.own_log import from_own_fields
-from tpuguard.logs.signs import AGENT, signs_in, worth_a_look
+from tpuguard.logs.signs import AGENT, in_the_kernels_words, signs_in, worth_a_look
 
 # What each field is for. The names have no case or punctuation, so one table serves JSON, YAML and CSV.
 _FIELDS = {
@@ -40,7 +40,8 @@ _FIELDS = {
 _ROLES = {name: role for role, names in _FIELDS.items() for name in names.split()}
 # Cloud Logging, Event exporters and watches put the record that matters under one of these.
 _WRAPPERS = re.compile("^(?:jsonpayload|body|object|event(?!time$|$))+")
-_KERNEL_LOG = re.compile("serialconsole|kern")
+# Only the log's own name counts, and not its project's. The kernel writes to the first serial port.
+_KERNEL_LOG = re.compile(r"(?:^|/logs/)(?:serialconsole(?!.*port_[2-4])|kern(?:el|\.log)?$)")
 _UPTIME = re.compile(r"\[ *\d+\.\d{6}\]")
 _EXIT_FIELD = re.compile("OOMKilled|[Ee]xit_?[Cc]ode")
 _NAME = re.compile(r"[\w.-]{1,253}")
@@ -77,9 +78,13 @@ def from_fields(fields: Mapping[str, str], line: int, raw: str, record: object) 
     if "micros" in fields and re.fullmatch("[0-9]{16}", fields["micros"]):
         entry.time, entry.recognised = datetime.fromtimestamp(int(fields["micros"]) / 1e6, UTC), True
         entry.sees_crashes = entry.program == "systemd" and bool(AGENT.search(text))
-    from_kernel = _KERNEL_LOG.search(fields["log"]) if "log" in fields else instance and not entry.program
-    if from_kernel or entry.program == "kernel" or (not entry.program and _UPTIME.match(text)):
+    # journald's transport says who wrote a line. An export that leaves it out still has the writer's name.
+    if _KERNEL_LOG.search(get("log", entry.program if "micros" in fields else "")):
         entry.recognised = entry.sees_crashes = True
+    elif entry.program == "kernel" or (
+        not entry.program and (_UPTIME.match(text) or (instance and "log" not in fields))
+    ):
+        entry.recognised, entry.sees_crashes = True, in_the_kernels_words(text)
     if "alert" in fields or "event" in fields or "reason" in fields:
         from_own_fields(entry, fields)
     telling = bool(raw) and worth_a_look(raw)

@@ -26,8 +26,9 @@ class Kind(StrEnum):
     ANYONES_SEGFAULT = auto()
     # It may tell of a failure of the vBAR agent, in words that we do not know.
     NOT_UNDERSTOOD = auto()
-    # The kernel has begun a report on it. That is harmless if a later line says that another was killed.
+    # The kernel has begun a report. That is harmless if it ends by saying that another process was killed.
     OOM_BEGUN = auto()
+    OOM_ENDED = auto()
     # These two come from a job's own log, and are only hints.
     DEVICE_BUSY = auto()
     AGENT_UNREACHABLE = auto()
@@ -36,6 +37,8 @@ class Kind(StrEnum):
 CRASHES = (Kind.OOM_KILL, Kind.SEGFAULT, Kind.OTHER_CRASH)
 # The witness of a line that follows a crash at any distance, and may be repeated for as long as it likes.
 AFTERMATH = "aftermath"
+# The witness of the line that opens the kernel's report of a lack of memory.
+INVOKER = "invoker"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +69,12 @@ _THEN = (
     r"(?<![,\w])AGENT(?![\[\]])(?i:\W|container|process|was|has|reason|exited|terminated|with|error){1,24}"
 )
 _CODE = r"(?i:exit(?:ed)?[\s_]?(?:with )?(?:code|status))\W{0,3}"
+_IN_A_REPORT = r"Kill process \d{1,9} \(AGENT|Comm: AGENT"
+# Whoever invoked the killer, it may have chosen the vBAR agent, whose threads also have names of their own.
+_OOM_STEP = _pattern(
+    rf"(?P<invoker>[^\"'|]invoked oom-killer)|{_IN_A_REPORT}"
+    r"|(?P<victim>Killed process \d{1,9},? (?:UID \d{1,9}, )?\([^)]{1,64}\))"
+)
 
 _BY_PID = (
     # Not "Kill process" or "invoked oom-killer", which may name another process than the one that dies.
@@ -96,7 +105,7 @@ _BY_WORDS = (
     (Kind.OTHER_CRASH, AFTERMATH, _pattern(r"(?:Failed to start|Dependency failed for) AGENT")),
     (Kind.OTHER_CRASH, AFTERMATH, _pattern(r"restarting failed container(?:=| | spec.containers\{)AGENT")),
     (Kind.OTHER_CRASH, AFTERMATH, _pattern(r"AGENT is waiting: CrashLoopBackOff")),
-    (Kind.OOM_BEGUN, "", _pattern(r"AGENT invoked oom-killer|Kill process \d{1,9} \(AGENT|Comm: AGENT")),
+    (Kind.OOM_BEGUN, "", _pattern(f"AGENT invoked oom-killer|{_IN_A_REPORT}")),
 )
 _BY_ANYONE = (
     (Kind.STACK_FRAME, "", _pattern("MetricsReadFromVBAR|VBARControlHelper::")),
@@ -132,6 +141,30 @@ _QUOTED = re.compile("\"[^\"]*\"|'[^']*'")
 # Serial payloads can spell out their line ends.
 _LINE_END = re.compile(r"[\r\n]+|(?:\\r)?\\n")
 _EXITS = {"OOMKilled": Kind.OOM_KILL, "Segfault": Kind.SEGFAULT}
+# How the kernel starts its commonest messages: at boot, of devices, networks and disks, and of processes.
+_KERNEL_WORDS = re.compile(
+    r"\s*(?:\[[ +TC\d.]{1,20}\] ?){0,3}(?:"
+    r"Linux version \d|(?:Kernel c|C)ommand line: BOOT_IMAGE|BIOS-e820: |ACPI: "
+    r"|systemd(?:-journald)?\[\d+\]: "
+    r"|[\w-]{1,30} [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d[: ]|VFIO - |EXT4-fs |XFS \(|overlayfs: "
+    r"|(?:device )?(?:eth\d|ens\d|veth|cni\d|cbr\d|docker\d|lxc|cali|gke)\w*:? "
+    r"(?:link|port \d|renamed|entered|left)|IPv6: ADDRCONF|IPVS: |NET: Registered|TCP: request_sock"
+    r"|audit: type=|kauditd_printk_skb|LoadPin: |oom-kill:|oom_reaper: "
+    r"|(?:Memory cgroup o|O)ut of memory: Kill|\S{1,15} invoked oom-killer|\S{1,15}\[\d+\]: segfault at)"
+)
+
+
+def in_the_kernels_words(text: str, start: int = 0) -> bool:
+    """Any program can stamp its lines as dmesg does, so a stamp alone does not show whose log it is."""
+    return bool(_KERNEL_WORDS.match(text, start))
+
+
+def oom_steps(text: str) -> Iterator[Sign]:
+    """The lines that begin or end a report of a lack of memory, whichever process they name."""
+    for line in (" ".join(line.split()) for line in _LINE_END.split(text)):
+        for step in _OOM_STEP.finditer(line):
+            kind = Kind.OOM_ENDED if step["victim"] else Kind.OOM_BEGUN
+            yield Sign(kind, _quote(line, step.start()), INVOKER if step["invoker"] else "")
 
 
 def worth_a_look(text: str) -> bool:
