@@ -33,6 +33,12 @@ def test_systemd_accepts_the_units():
     assert (done.returncode, "tpuguard" in done.stderr) == (0, False), done.stderr
 
 
+@pytest.mark.parametrize("unit", [UNIT, SENSOR_UNIT])
+def test_a_shutdown_stops_each_half_before_the_vbar_agent_and_nothing_else_ties_them(unit):
+    lines = [line for line in unit.read_text().splitlines() if "vbarcontrolagent.service" in line]
+    assert [line.partition("=")[0] for line in lines] == ["After"]
+
+
 def test_one_command_runs_both_halves_apart_and_each_is_watched(vm):
     def inside(unit, *command):
         """Whether the command succeeds with the unit's user and view of the files."""
