@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 VBAR = "vbar-control-agent"
 _LABELS = "cloud.google.com/gke-"
+_STATUSES = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
 
 
 def vbar_pod(node, limit="150Mi", namespace="kube-system"):
@@ -38,8 +39,19 @@ def vbar_status(pod):
     return pod["status"]["containerStatuses"][1]
 
 
+def add_container(pod, name, limit, *, init=False, restart_policy=None, **status):
+    resources = {"limits": {"memory": limit}}
+    spec = {"name": name, "resources": resources, "restartPolicy": restart_policy}
+    state = {"name": name, "state": {"running": {}}, "resources": copy.deepcopy(resources), **status}
+    field = "initContainers" if init else "containers"
+    pod["spec"].setdefault(field, []).append(spec)
+    pod["status"].setdefault(_STATUSES[field], []).append(state)
+
+
 def obey(pod):
-    vbar_status(pod)["resources"] = copy.deepcopy(vbar_spec(pod)["resources"])
+    for field, statuses in _STATUSES.items():
+        for spec, status in zip(pod["spec"].get(field, []), pod["status"].get(statuses, []), strict=True):
+            status["resources"] = copy.deepcopy(spec.get("resources", {}))
 
 
 class ResizingCluster(http.server.ThreadingHTTPServer):
@@ -117,13 +129,18 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             change(pod)
             pod["metadata"]["resourceVersion"] += "1"
         version = pod["metadata"]["resourceVersion"]
+        specs = {(field, each["name"]): each for field in _STATUSES for each in pod["spec"].get(field, [])}
+        changes = {(field, each["name"]): each for field, listed in patch["spec"].items() for each in listed}
         if "resize" in self.server.forbidden:
             self._answer(403, {"message": 'User "me" cannot do that'})
         elif patch.get("metadata", {}).get("resourceVersion", version) != version:
             self._answer(409, {"message": "the object has been modified"})
+        elif changes.keys() - specs.keys():
+            self._answer(422, {"message": "containers may not be added or removed on resize"})
         else:
             self.server.patches.append((self.path, patch["spec"]))
-            vbar_spec(pod)["resources"] |= patch["spec"]["containers"][0]["resources"]
+            for key, each in changes.items():
+                specs[key]["resources"] |= each["resources"]
             self.server.kubelets.get(node, obey)(pod)
             self._answer(200, pod)
 

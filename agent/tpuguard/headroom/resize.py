@@ -11,8 +11,8 @@ from tenacity import retry, retry_if_exception, stop_after_attempt
 
 from tpuguard.agents.access import Access, ClusterError
 from tpuguard.agents.fan_out import fan_out
-from tpuguard.headroom.plan import Action, Step, VbarPod, parse_pod, plan_pod, size
-from tpuguard.kube.cluster import VBAR_CONTAINER
+from tpuguard.headroom.plan import Action, Step, Targets, VbarPod, parse_pod, plan_pod, size
+from tpuguard.kube.api import Json
 
 _POLL_PERIOD = 0.5
 
@@ -28,7 +28,8 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class Result:
-    node: str
+    # The node's plan as it was last judged.
+    step: Step
     outcome: Outcome
     detail: str = ""
 
@@ -52,9 +53,9 @@ class Rollout:
     `_abandoned` is set when the caller stops listening, as on an interrupt, and ends those checks too.
     """
 
-    def __init__(self, access: Access, target: int, *, timeout: float, watch_first: float) -> None:
+    def __init__(self, access: Access, targets: Targets, *, timeout: float, watch_first: float) -> None:
         self._access = access
-        self._target = target
+        self._targets = targets
         self._timeout = timeout
         self._watch_first = watch_first
         self._failed = threading.Event()
@@ -76,17 +77,17 @@ class Rollout:
 
     def _try(self, step: Step, watch: float = 0.0) -> Result:
         if self._failed.is_set() or self._abandoned.is_set():
-            return Result(step.node, Outcome.NOT_TRIED)
+            return Result(step, Outcome.NOT_TRIED)
         try:
             fresh = self._request(step)
             if fresh.action in SETTLED:
-                return Result(step.node, SETTLED[fresh.action], fresh.reason)
-            assert fresh.pod
-            limit = self._confirm(fresh.pod, watch)
+                return Result(fresh, SETTLED[fresh.action], fresh.reason)
+            self._confirm(fresh, watch)
         except (ClusterError, _ResizeError) as error:
             self._failed.set()
-            return Result(step.node, Outcome.FAILED, str(error))
-        return Result(step.node, Outcome.RAISED, f"{size(limit)}, with no restart")
+            return Result(step, Outcome.FAILED, str(error))
+        limits = " and ".join(f"{name} to {size(target)}" for name, target in fresh.short)
+        return Result(fresh, Outcome.RAISED, f"{limits}, with no restart")
 
     @retry(retry=retry_if_exception(_is_conflict), stop=stop_after_attempt(5), reraise=True)
     def _request(self, step: Step) -> Step:
@@ -95,17 +96,22 @@ class Rollout:
         pod = self._look(step.pod)
         if pod is None:
             return Step(step.node, Action.SKIP, "its pod has been replaced")
-        fresh = plan_pod(step.node, pod, self._target)
+        fresh = plan_pod(step.node, pod, self._targets)
         if fresh.action is Action.RAISE:
-            container = {"name": VBAR_CONTAINER, "resources": {"limits": {"memory": size(self._target)}}}
+            spec: dict[str, list[Json]] = {}
+            for name, target in fresh.short:
+                change = {"name": name, "resources": {"limits": {"memory": size(target)}}}
+                spec.setdefault(pod.containers[name].field, []).append(change)
             # With the version, the patch is refused if the pod has changed, and so can never lower a limit.
-            patch = {"metadata": {"resourceVersion": pod.resource_version}, "spec": {pod.field: [container]}}
+            patch = {"metadata": {"resourceVersion": pod.resource_version}, "spec": spec}
             action = f"patch pods/resize in the namespace {pod.namespace}"
             self._access.call(action, "PATCH", f"{_path(pod)}/resize", body=patch)
         return fresh
 
-    def _confirm(self, before: VbarPod, watch: float) -> int:
-        """The limit in force, once it is enough and has been for `watch` seconds with no restart."""
+    def _confirm(self, step: Step, watch: float) -> None:
+        """Returns once every new limit is in force, and has been for `watch` seconds with no restart."""
+        assert step.pod
+        before, targets = step.pod, dict(step.short)
         deadline, in_force_at = time.monotonic() + self._timeout, None
         while True:
             pod, now = self._look(before), time.monotonic()
@@ -113,14 +119,15 @@ class Rollout:
                 raise _ResizeError(f"the pod {before.namespace}/{before.name} went away during the resize.")
             if restarted := sorted(name for name, *_ in before.runs - pod.runs):
                 raise _ResizeError(f"{' and '.join(restarted)} restarted. Check the node's job.")
-            if pod.obstacle:
-                raise _ResizeError(f"after the resize was asked for, {pod.obstacle}. Check the node's job.")
+            if obstacle := pod.obstacle_to(targets):
+                raise _ResizeError(f"after the resize was asked for, {obstacle}. Check the node's job.")
             if pod.infeasible:
                 raise _ResizeError(f"the kubelet refused the resize: {pod.resizing}.")
-            if pod.limit and pod.limit >= self._target and not pod.resizing:
+            in_force = all((pod.containers[name].limit or 0) >= target for name, target in targets.items())
+            if in_force and not pod.resizing:
                 in_force_at = in_force_at or now
                 if now - in_force_at >= watch:
-                    return pod.limit
+                    return
             elif now >= deadline:
                 raise _ResizeError(
                     f"the resize has not taken effect after {self._timeout:g}s"

@@ -8,6 +8,7 @@ import click
 
 from tpuguard.agents.access import Access
 from tpuguard.headroom import report, survey
+from tpuguard.headroom.plan import Targets
 from tpuguard.headroom.resize import SETTLED, Outcome, Result, Rollout
 from tpuguard.process.text import printable
 
@@ -18,7 +19,7 @@ def run(
     context: str | None,
     pools: tuple[str, ...],
     names: tuple[str, ...],
-    target: int,
+    targets: Targets,
     apply: bool,
     watch_first: float,
     parallel: int,
@@ -30,25 +31,28 @@ def run(
 
     access = Access(kubeconfig, context)
     nodes = survey.find_nodes(access, pools, names)
-    steps, peaks = survey.plan_nodes(access, nodes, target), survey.find_peaks(access, nodes)
+    steps, peaks = survey.plan_nodes(access, nodes, targets), survey.find_peaks(access, nodes)
     if output == "text":
-        for line in (f"Cluster: {access.server}", *report.plan_lines(steps, peaks, target)):
+        for line in (f"Cluster: {access.server}", *report.plan_lines(steps, peaks, targets)):
             say(line)
 
     results: dict[str, Result] = {}
     if apply:
-        results = {s.node: Result(s.node, SETTLED[s.action], s.reason) for s in steps if s.action in SETTLED}
-        rollout = Rollout(access, target, timeout=timeout, watch_first=watch_first)
+        results = {s.node: Result(s, SETTLED[s.action], s.reason) for s in steps if s.action in SETTLED}
+        rollout = Rollout(access, targets, timeout=timeout, watch_first=watch_first)
         with contextlib.closing(rollout.run(steps, parallel)) as finished:
             for result in finished:
-                results[result.node] = result
+                results[result.step.node] = result
                 if result.outcome is not Outcome.NOT_TRIED:
-                    say(f"{result.node}: {result.outcome}: {result.detail}")
+                    say(report.result_line(result))
 
     if output == "json":
-        click.echo(json.dumps(report.as_json(access.server, target, steps, peaks, results)))
-    elif apply:
-        say(report.apply_summary(results))
+        click.echo(json.dumps(report.as_json(access.server, targets, steps, peaks, results)))
     else:
-        say(report.preview_summary(steps, nodes_named=bool(pools or names)))
+        if apply:
+            say(report.apply_summary(results))
+        else:
+            say(report.preview_summary(steps, nodes_named=bool(pools or names)))
+        for line in report.risk_lines([each.step for each in results.values()] or steps):
+            say(line)
     return int(any(each.outcome not in (Outcome.RAISED, Outcome.UNCHANGED) for each in results.values()))

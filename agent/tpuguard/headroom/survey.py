@@ -7,7 +7,7 @@ from tpuguard.agents.access import Access
 from tpuguard.agents.fan_out import fan_out
 from tpuguard.agents.nodes import TPU_LABEL, in_pool, named, require_nodes
 from tpuguard.agents.proxy import Answer, ask_agents, find_agents
-from tpuguard.headroom.plan import Step, plan_node
+from tpuguard.headroom.plan import Step, Targets, plan_node
 
 _LISTS_AT_ONCE = 8
 
@@ -29,11 +29,11 @@ def find_nodes(access: Access, pools: Sequence[str], names: Sequence[str]) -> di
     return {name: node.ready for each in searches for name, node in require_nodes(access, *each).items()}
 
 
-def plan_nodes(access: Access, nodes: Mapping[str, bool], target: int) -> list[Step]:
+def plan_nodes(access: Access, nodes: Mapping[str, bool], targets: Targets) -> list[Step]:
     def plan(node: str) -> Step:
         # By node, since the vBAR agent's pod has no one label or namespace, and the cluster may be huge.
         pods = access.items("pods", {"fieldSelector": f"spec.nodeName={node}"})
-        return plan_node(node, pods, target, ready=nodes[node])
+        return plan_node(node, pods, targets, ready=nodes[node])
 
     steps = fan_out(plan, list(nodes), at_once=_LISTS_AT_ONCE, progress="Finding the vBAR agents")
     return sorted(steps, key=lambda step: step.node)
