@@ -1,10 +1,12 @@
 """What the chart offers to jobs and to the vBAR agent. tests/e2e runs the Service and the policies."""
 
+import re
 import runpy
+import shutil
 
 import pytest
 
-from tests.support.chart import ROOT, refusal, render
+from tests.support.chart import CHART, ROOT, refusal, render
 
 SERVICE = "gateway.service.enabled=true"
 POLICIES = (
@@ -83,6 +85,22 @@ def test_the_policies_use_the_clusters_api_never_block_and_keep_to_their_namespa
     assert "VBAR_CONTROL_SERVICE_URL" not in str(chart)
 
 
+@pytest.mark.parametrize("values", [CHART / "values.yaml", ROOT / "tests/released/0.1.0/values.yaml"])
+def test_the_policy_raises_only_the_vbar_agent_unless_others_are_named(values, tmp_path):
+    """`helm upgrade --reuse-values` puts the released values in place of values.yaml."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(values, chart)
+
+    def raised(*settings):
+        objects = render(POLICIES[2], *settings, chart=chart, apis=[f"{POLICY_API}/MutatingAdmissionPolicy"])
+        mutations = str(objects.one("MutatingAdmissionPolicy")["spec"]["mutations"])
+        return dict(re.findall(r'c\.name == "([\w-]+)".*?value: "(\w+)"', mutations))
+
+    assert raised() == {"vbar-control-agent": "512Mi"}
+    named = (f"admission.headroom.containers.{each}" for each in ("logs=128Mi", "gone=null"))
+    assert raised(*named) == {"vbar-control-agent": "512Mi", "logs": "128Mi"}
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -94,6 +112,8 @@ def test_the_policies_use_the_clusters_api_never_block_and_keep_to_their_namespa
         ),
         ("admission.headroom.enabled=true admission.headroom.memory=512", "such as 512Mi"),
         ("admission.headroom.enabled=true admission.headroom.memory=17Gi", "up to 16Gi"),
+        (f"{POLICIES[2]} admission.headroom.containers.logs=128", 'containers.logs "128" is not'),
+        (f"{POLICIES[2]} admission.headroom.containers.a_b=1Gi", "not a container's name"),
         ("kubernetes.podEventNamespaces={ml} kubernetes.enabled=false", "needs the API server"),
     ],
 )

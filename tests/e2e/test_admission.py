@@ -158,17 +158,19 @@ def test_a_value_from_env_from_is_kept_and_a_pod_starts_once_the_chart_is_gone(o
     assert environment(changed) == ",false"
 
 
+def limited(name, memory):
+    return container(name, resources={"limits": {"memory": memory}})
+
+
+def in_system(*containers, **spec):
+    return admitted(*containers, namespace="kube-system", **spec)
+
+
 def test_a_new_vbar_agent_gets_the_limit_and_nothing_else_changes():
-    def limited(name, memory):
-        return container(name, resources={"limits": {"memory": memory}})
-
-    def in_system(*containers, **spec):
-        return admitted(*containers, namespace="kube-system", **spec)
-
     def limit(spec, field="containers"):
         return spec[field][0]["resources"].get("limits", {}).get("memory")
 
-    plugin, vbar = limited("plugin", "100Mi"), limited(VBAR, "150Mi")
+    plugin, vbar = limited("tpu-device-plugin", "100Mi"), limited(VBAR, "150Mi")
     before = in_system(plugin, vbar)
     install("admission.headroom.enabled=true")
     expected = copy.deepcopy(before)
@@ -182,3 +184,19 @@ def test_a_new_vbar_agent_gets_the_limit_and_nothing_else_changes():
     assert limit(in_system(plugin)) == "100Mi"
     assert limit(in_system(vbar, resources={"limits": {"memory": "200Mi"}})) == "150Mi"
     assert limit(admitted(vbar)) == "150Mi"
+
+
+def test_named_containers_are_raised_too_but_only_beside_the_vbar_agent():
+    def limits(*containers, **spec):
+        found = in_system(*containers, **spec)
+        every = found["containers"] + found.get("initContainers", [])
+        return [each["resources"].get("limits", {}).get("memory") for each in every]
+
+    vbar, plugin, logs = limited(VBAR, "150Mi"), limited("plugin", "80Mi"), limited("logs", "20Mi")
+    named = (f"containers.{each}" for each in ("plugin=256Mi", "logs=128Mi", "absent=1Gi"))
+    install(*(f"admission.headroom.{each}" for each in ("enabled=true", *named)))
+    until(lambda: limits(plugin, vbar) == ["256Mi", "512Mi"])
+    assert limits(logs, limited("other", "10Mi"), vbar, plugin) == ["128Mi", "10Mi", "512Mi", "256Mi"]
+    assert limits(vbar, initContainers=[logs | {"restartPolicy": "Always"}]) == ["512Mi", "128Mi"]
+    assert limits(vbar, limited("plugin", "1G"), container("logs")) == ["512Mi", "1G", None]
+    assert limits(plugin, logs) == ["80Mi", "20Mi"]

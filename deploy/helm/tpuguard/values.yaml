@@ -78,6 +78,8 @@ admission:
     enabled: false
     # In whole Mi or Gi, up to 16Gi. A higher limit is left alone.
     memory: 512Mi
+    # Limits for other containers of that pod, as in {tpu-device-plugin: 512Mi, sidecar-log-collector: 128Mi}.
+    containers: {}
     # Where the vBAR agent's pods are. Under the DRA driver, name its namespace.
     namespaces: [kube-system]
 

@@ -48,12 +48,28 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
 {{- end }}
 
-{{/* The limit for new pods, within the bounds of `tpuguard headroom --memory`. */}}
-{{- define "tpuguard.headroomMemory" -}}
-{{- $memory := dig "memory" "512Mi" .Values.admission.headroom | toString -}}
+{{/* The limits for new pods as JSON, by a container's name, within the bounds of `tpuguard headroom`. */}}
+{{- define "tpuguard.headroomLimits" -}}
+{{- $values := .Values.admission.headroom -}}
+{{- $limits := dict "vbar-control-agent" (include "tpuguard.memoryLimit" (list "memory" (dig "memory" "512Mi" $values))) -}}
+{{- range $name, $limit := $values.containers -}}
+  {{- if not (regexMatch "^[a-z0-9][a-z0-9-]{0,62}$" $name) -}}
+    {{- fail (printf "admission.headroom.containers has %q, which is not a container's name, such as tpu-device-plugin." $name) -}}
+  {{- end -}}
+  {{- /* Under --reuse-values, null is how an entry is taken out. */ -}}
+  {{- if not (kindIs "invalid" $limit) -}}
+    {{- $_ := set $limits $name (include "tpuguard.memoryLimit" (list (print "containers." $name) $limit)) -}}
+  {{- end -}}
+{{- end -}}
+{{ toJson $limits }}
+{{- end }}
+
+{{/* Takes (list key limit). The key is the limit's, under admission.headroom. */}}
+{{- define "tpuguard.memoryLimit" -}}
+{{- $memory := last . | toString -}}
 {{- $mebibytes := mul (regexFind "^[0-9]+" $memory | atoi) (ternary 1024 1 (hasSuffix "Gi" $memory)) -}}
 {{- if or (not (regexMatch "^[1-9][0-9]{0,4}[MG]i$" $memory)) (gt $mebibytes 16384) -}}
-  {{- fail (printf "admission.headroom.memory %q is not a whole number of Mi or Gi up to 16Gi, such as 512Mi." $memory) -}}
+  {{- fail (printf "admission.headroom.%s %q is not a whole number of Mi or Gi up to 16Gi, such as 512Mi." (first .) $memory) -}}
 {{- end -}}
 {{ $memory }}
 {{- end }}
