@@ -5,6 +5,9 @@ groups:
   rules:
   - alert: MetricsHeld
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: A job is using chips on {{ $labels.node }}, and tpuguard has no
         reading of them. tpuguard_hold says why.
       runbook_url: docs/runbook.md#metricsheld
@@ -15,7 +18,7 @@ groups:
           label_replace(label_join(last_over_time(tpuguard_metrics_held[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         ) == 1
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="MetricsHeld"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -25,6 +28,9 @@ groups:
       severity: warning
   - alert: SensorDown
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: The sensor on {{ $labels.node }} has stopped reporting, so there
         are no host metrics and no crash is noticed.
       runbook_url: docs/runbook.md#sensordown
@@ -35,7 +41,7 @@ groups:
           label_replace(label_join(last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="SensorDown"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -51,6 +57,9 @@ groups:
       severity: warning
   - alert: AgentBlind
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: tpuguard on {{ $labels.node }} is blind, so it makes no read.
       runbook_url: docs/runbook.md#agentblind
       summary: tpuguard cannot see the chips or their holders.
@@ -60,7 +69,7 @@ groups:
           label_replace(label_join(last_over_time(tpuguard_hold{reason="blind"}[75s]) == 1 unless on (project_id, location, cluster, job, instance, pod) last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="AgentBlind"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -70,7 +79,7 @@ groups:
       service: tpuguard
       severity: warning
   - expr: |
-      group by (project_id, location, cluster, node) (
+      1 + (max by (project_id, location, cluster, node) (
         label_replace(label_join(last_over_time(up{job=~".*tpuguard.*"}[75s]) == 0
           or last_over_time(up{job!~".*tpuguard.*"}[75s]) == 0 and on (project_id, location, cluster, job, instance, pod)
           last_over_time(tpuguard_build_info{job!~".*tpuguard.*"}[1h]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
@@ -80,27 +89,31 @@ groups:
             last_over_time(kube_node_status_allocatable{resource="google_com_tpu"}[75s]) > 0 and on (project_id, location, cluster, node) last_over_time(node:tpuguard_context:info[75s])
           )
         )
-      )
+      ) > bool 0)
       unless on (project_id, location, cluster, node) label_replace(label_join(last_over_time(tpuguard_build_info[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
       unless on (project_id, location, cluster, node) last_over_time(kube_node_status_condition{condition="Ready", status="true"}[75s]) == 0
     record: node:tpuguard_missing:info
   - alert: AgentMissing
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace (gt $value 1.0)
+        }}kubectl get pods -A -o wide -l app.kubernetes.io/name=tpuguard --field-selector
+        spec.nodeName={{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll
+        `[^\w.-]` `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: No tpuguard is being scraped on {{ $labels.node }}, so its other
         alerts cannot fire.
       runbook_url: docs/runbook.md#agentmissing
       summary: A TPU node has no tpuguard that answers.
     expr: |
       (
-        group by (project_id, location, cluster, node) (last_over_time(node:tpuguard_missing:info[45s]))
+        max by (project_id, location, cluster, node) (last_over_time(node:tpuguard_missing:info[45s]))
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="AgentMissing"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
       ) ^ 0
       or on (project_id, location, cluster, node) (
-        group by (project_id, location, cluster, node) (last_over_time(node:tpuguard_missing:info[45s]))
+        max by (project_id, location, cluster, node) (last_over_time(node:tpuguard_missing:info[45s]))
       )
     for: 15m
     labels:
@@ -108,6 +121,9 @@ groups:
       severity: warning
   - alert: JobUsesGateway
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: A job on {{ $labels.node }} has VBAR_CONTROL_SERVICE_URL set to
         tpuguard's gateway.
       runbook_url: docs/runbook.md#jobusesgateway
@@ -119,7 +135,7 @@ groups:
           label_replace(label_join(increase(tpuguard_gateway_requests_total{outcome="job_method"}[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="JobUsesGateway"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -144,6 +160,9 @@ groups:
   rules:
   - alert: ChipUnbound
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: The device {{ $labels.pci_address }} on {{ $labels.node }} is unbound
         or missing.
       runbook_url: docs/runbook.md#chipunbound
@@ -154,7 +173,7 @@ groups:
           label_replace(label_join(last_over_time(tpu_device_state{state=~"unbound|missing"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="ChipUnbound"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -165,6 +184,9 @@ groups:
       severity: warning
   - alert: ChipMissing
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: tpuguard has seen fewer chips on {{ $labels.node }} than its label
         says, or than on others of its pool.
       runbook_url: docs/runbook.md#chipmissing
@@ -178,7 +200,7 @@ groups:
         )
         or group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="ChipMissing"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?"))
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="ChipMissing"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -189,6 +211,9 @@ groups:
       severity: warning
   - alert: NoChips
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: '{{ $labels.node }} has no PCI device that tpuguard knows as a
         TPU.'
       runbook_url: docs/runbook.md#nochips
@@ -199,7 +224,7 @@ groups:
           label_replace(label_join(last_over_time(tpuguard_hold{reason="no_chips"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="NoChips"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -210,6 +235,9 @@ groups:
       severity: warning
   - alert: IciLinkUnhealthy
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: The link {{ $labels.port }} of chip {{ $labels.chip }} on {{ $labels.node
         }} is unhealthy.
       runbook_url: docs/runbook.md#icilinkunhealthy
@@ -220,7 +248,7 @@ groups:
           label_replace(label_join(last_over_time(tpu_ici_link_health_score[4m]) >= 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="IciLinkUnhealthy"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -231,6 +259,9 @@ groups:
       severity: warning
   - alert: ChipThrottled
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: Chip {{ $labels.chip }} on {{ $labels.node }} is throttled, and
         may be slowing its whole slice.
       runbook_url: docs/runbook.md#chipthrottled
@@ -241,7 +272,7 @@ groups:
           label_replace(label_join(last_over_time(tpu_throttle_score[4m]) >= 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="ChipThrottled"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -259,13 +290,13 @@ groups:
         or on (project_id, location, cluster, node)
         label_replace(label_join(last_over_time(tpu_node_info{node_pool=""}[10m]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
       ))
-      * on (project_id, location, cluster, node) group_left (workload_jobset)
-      group by (project_id, location, cluster, node, workload_jobset) (topk by (project_id, location, cluster, node) (1,
-        count_values by (project_id, location, cluster, node) ("scraped_at", label_replace(label_join(max by (project_id, location, cluster, node, instance, workload_jobset) (
+      * on (project_id, location, cluster, node) group_left (workload_namespace, workload_jobset)
+      group by (project_id, location, cluster, node, workload_namespace, workload_jobset) (topk by (project_id, location, cluster, node) (1,
+        count_values by (project_id, location, cluster, node) ("scraped_at", label_replace(label_join(max by (project_id, location, cluster, node, instance, workload_namespace, workload_jobset) (
           timestamp(tpu_workload_info) > time() - 75
         ), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")) > 1
         or on (project_id, location, cluster, node)
-        label_replace(label_join(max by (project_id, location, cluster, node, instance, workload_jobset) (
+        label_replace(label_join(max by (project_id, location, cluster, node, instance, workload_namespace, workload_jobset) (
           timestamp(tpu_workload_info) > time() - 75
         ), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         or on (project_id, location, cluster, node)
@@ -343,6 +374,9 @@ groups:
   rules:
   - alert: VbarAgentMissing
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: vbar_control_agent is not running on {{ $labels.node }}.
       runbook_url: docs/runbook.md#vbaragentmissing
       summary: A v6e host has no vbar_control_agent, so every job fails to start there.
@@ -350,7 +384,7 @@ groups:
       (
         group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="VbarAgentMissing"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?"))
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="VbarAgentMissing"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -360,6 +394,9 @@ groups:
       severity: critical
   - alert: LeftoverHolder
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: The next job on {{ $labels.node }} will find its chips busy. The
         agent's log names the process.
       runbook_url: docs/runbook.md#leftoverholder
@@ -368,7 +405,7 @@ groups:
       (
         group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="LeftoverHolder"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?"))
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="LeftoverHolder"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -382,6 +419,17 @@ groups:
   rules:
   - alert: JobHung
     annotations:
+      command: '{{ if and $labels.workload_namespace $labels.workload_jobset }}kubectl
+        tpuguard slice --namespace {{ $labels.workload_namespace | reReplaceAll `[[:cntrl:]]`
+        `?` | reReplaceAll `[^\w.-]` `\$0` }} jobset/{{ $labels.workload_jobset |
+        reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else if
+        and $labels.workload_namespace $labels.workload_pod }}kubectl tpuguard slice
+        --namespace {{ $labels.workload_namespace | reReplaceAll `[[:cntrl:]]` `?`
+        | reReplaceAll `[^\w.-]` `\$0` }} pod/{{ $labels.workload_pod | reReplaceAll
+        `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else if or $labels.node_pool
+        $labels.workload_namespace }}kubectl tpuguard status {{ $labels.node | reReplaceAll
+        `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else }}tpuguard status{{
+        end }}'
       description: A job on {{ $labels.node }} reports a hang. Hosts that only wait
         report it too. tpuguard slice finds the cause.
       runbook_url: docs/runbook.md#jobhung
@@ -402,6 +450,17 @@ groups:
       severity: warning
   - alert: SliceError
     annotations:
+      command: '{{ if and $labels.workload_namespace $labels.workload_jobset }}kubectl
+        tpuguard slice --namespace {{ $labels.workload_namespace | reReplaceAll `[[:cntrl:]]`
+        `?` | reReplaceAll `[^\w.-]` `\$0` }} jobset/{{ $labels.workload_jobset |
+        reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else if
+        and $labels.workload_namespace $labels.workload_pod }}kubectl tpuguard slice
+        --namespace {{ $labels.workload_namespace | reReplaceAll `[[:cntrl:]]` `?`
+        | reReplaceAll `[^\w.-]` `\$0` }} pod/{{ $labels.workload_pod | reReplaceAll
+        `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else if or $labels.node_pool
+        $labels.workload_namespace }}kubectl tpuguard status {{ $labels.node | reReplaceAll
+        `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else }}tpuguard status{{
+        end }}'
       description: A job on {{ $labels.node }} reports an error of its slice. The
         agent's log has the text.
       runbook_url: docs/runbook.md#sliceerror
@@ -422,6 +481,13 @@ groups:
       severity: warning
   - alert: JobStopped
     annotations:
+      command: '{{ if and $labels.workload_namespace $labels.workload_jobset }}kubectl
+        tpuguard slice --namespace {{ $labels.workload_namespace | reReplaceAll `[[:cntrl:]]`
+        `?` | reReplaceAll `[^\w.-]` `\$0` }} jobset/{{ $labels.workload_jobset |
+        reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else if
+        or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard status
+        {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: A job's process on {{ $labels.node }} is not running, so its slice
         waits. The agent's log names it.
       runbook_url: docs/runbook.md#jobstopped
@@ -430,7 +496,7 @@ groups:
       (
         group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="JobStopped"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?"))
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="JobStopped"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -479,6 +545,13 @@ groups:
   rules:
   - alert: VbarAgentCrashed
     annotations:
+      command: '{{ if and $labels.workload_namespace $labels.workload_jobset }}kubectl
+        tpuguard slice --namespace {{ $labels.workload_namespace | reReplaceAll `[[:cntrl:]]`
+        `?` | reReplaceAll `[^\w.-]` `\$0` }} jobset/{{ $labels.workload_jobset |
+        reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else if
+        or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard status
+        {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: vbar_control_agent on {{ $labels.node }} ended while neither its
         pod nor its node was being stopped.
       runbook_url: docs/runbook.md#vbaragentcrashed
@@ -489,7 +562,7 @@ groups:
           label_replace(label_join(increase(tpuguard_vbar_agent_crashes_total[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="VbarAgentCrashed"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -504,6 +577,9 @@ groups:
       severity: critical
   - alert: VbarAgentMemoryHigh
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        headroom --node {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll
+        `[^\w.-]` `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: vbar_control_agent on {{ $labels.node }} is near its memory limit,
         and is killed if it gets there. `tpuguard headroom` raises the limit with
         no restart. It changes a pod that Google manages.
@@ -516,7 +592,7 @@ groups:
             / (tpuguard_vbar_agent_memory_limit_bytes > 0) > 0.9, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="VbarAgentMemoryHigh"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -527,6 +603,9 @@ groups:
       severity: warning
   - alert: ChecksumError
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: A read on {{ $labels.node }}, by tpuguard or the device plugin,
         failed its checksum.
       runbook_url: docs/runbook.md#checksumerror
@@ -539,7 +618,7 @@ groups:
           label_replace(label_join(increase(tpuguard_plugin_checksum_errors_total[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         )) >= 1
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="ChecksumError"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -549,6 +628,9 @@ groups:
       severity: warning
   - alert: UnguardedCollector
     annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: A collector of the kind {{ $labels.kind }} runs on {{ $labels.node
         }}. The agent's log names its process and pod.
       runbook_url: docs/runbook.md#unguardedcollector
@@ -559,7 +641,7 @@ groups:
           label_replace(label_join(last_over_time(tpu_foreign_collectors[75s]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="UnguardedCollector"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
@@ -592,6 +674,11 @@ groups:
   rules:
   - alert: SliceStalled
     annotations:
+      command: '{{ if and $labels.workload_namespace $labels.workload_jobset }}kubectl
+        tpuguard slice --namespace {{ $labels.workload_namespace | reReplaceAll `[[:cntrl:]]`
+        `?` | reReplaceAll `[^\w.-]` `\$0` }} jobset/{{ $labels.workload_jobset |
+        reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else }}tpuguard
+        status{{ end }}'
       description: The job {{ $labels.workload }} computes nothing, and has not ended.
         tpuguard slice finds the host that it waits for.
       runbook_url: docs/runbook.md#slicestalled

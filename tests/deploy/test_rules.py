@@ -130,11 +130,13 @@ def test_each_fault_fires_its_alert_until_it_ends_and_no_normal_case_fires_any(s
         agent.end = MINUTES - 3
     agents = [Agent("busy"), *(agent.without_zeros() for agent in agents + normal_cases())]
     fired = [
-        ({"node_pool": pool, "alertname": alert, "workload_jobset": "llama"}, 1)
+        ({"node_pool": pool, "alertname": alert, "workload_namespace": "ml", "workload_jobset": "llama"}, 1)
         for pool, (alert, _) in cases.items()
     ]
     checks = [
-        expect(ever_fired("node_pool", "alertname", "workload_jobset"), MINUTES, *fired),
+        expect(
+            ever_fired("node_pool", "alertname", "workload_namespace", "workload_jobset"), MINUTES, *fired
+        ),
         expect(
             f'last_over_time(ALERTS{{alertname!~"{LOOK_BACK}", node_pool=~"{"|".join(cases)}"}}[1s])', MINUTES
         ),
@@ -179,10 +181,16 @@ def test_a_crash_pages_once_under_the_job_that_it_ended_and_in_its_own_cluster(t
     crashed = Agent("n1", end=16).set(CRASHES, 1, 10).idle(10, 12).set("tpu_workload_info", None, 10)
     agents = [crashed.job("gemma", 12), Agent("n1", pod="new", start=16), Agent("n1", cluster="west")]
     labels = {"project_id": "p", "location": "us-east5", "cluster": "east", "node": "n1", "node_pool": "n1"}
-    labels |= {"workload_jobset": "llama", "severity": "critical", "service": "tpuguard"}
+    labels |= {
+        "workload_namespace": "ml",
+        "workload_jobset": "llama",
+        "severity": "critical",
+        "service": "tpuguard",
+    }
     notes = {
         "summary": "vbar_control_agent crashed, so a slice may fail to initialise.",
         "description": "vbar_control_agent on n1 ended while neither its pod nor its node was being stopped.",
+        "command": "kubectl tpuguard slice --namespace ml jobset/llama",
         "runbook_url": "docs/runbook.md#vbaragentcrashed",
     }
     page = [{"exp_labels": labels, "exp_annotations": notes}]

@@ -28,6 +28,7 @@ rules:
   {{- $explained := ternary (printf " unless on (%s) %s" .target $sensorDown) "" .alerts.SensorDown.enabled }}
   - alert: AgentBlind
     severity: warning
+    next: [doctor]
     summary: tpuguard cannot see the chips or their holders.
     description: tpuguard on <node> is blind, so it makes no read.
     expr: |
@@ -38,10 +39,11 @@ rules:
   {{- if .alerts.AgentMissing.enabled }}
   # Either a target that fails its scrapes, or a TPU node with no target. The second compares node names, so
   # it is left out where agents report and none bears a node's name. A preempted node is not ready.
-  # It is recorded because the alert's expression is evaluated twice.
+  # It is recorded because the alert's expression is evaluated twice. Its value is 2 for a node that
+  # kube-state-metrics lists, and otherwise 1. With no agent, only that shows that kubectl is the next step.
   - record: node:tpuguard_missing:info
     expr: |
-      group by ({{ .node }}) (
+      1 + (max by ({{ .node }}) (
         {{ include "withNode" (printf `last_over_time(up{job=~".*tpuguard.*"}[$max_age]) == 0
           or last_over_time(up{job!~".*tpuguard.*"}[$max_age]) == 0 and on (%s)
           last_over_time(tpuguard_build_info{job!~".*tpuguard.*"}[1h])` .target) }}
@@ -51,17 +53,18 @@ rules:
             {{ $tpuNodes }} and on ({{ .node }}) last_over_time(node:tpuguard_context:info[$max_age])
           )
         )
-      )
+      ) > bool 0)
       unless on ({{ .node }}) {{ $agents }}
       unless on ({{ .node }}) last_over_time(kube_node_status_condition{condition="Ready", status="true"}[$max_age]) == 0
   {{- end }}
 
   - alert: AgentMissing
     severity: warning
+    next: [agentPod]
     summary: A TPU node has no tpuguard that answers.
     description: No tpuguard is being scraped on <node>, so its other alerts cannot fire.
     evenIfUnknown: true
-    expr: group by ({{ .node }}) (last_over_time(node:tpuguard_missing:info[$last_round]))
+    expr: max by ({{ .node }}) (last_over_time(node:tpuguard_missing:info[$last_round]))
 
   - alert: JobUsesGateway
     severity: warning

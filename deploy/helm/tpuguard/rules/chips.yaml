@@ -26,6 +26,7 @@ rules:
 
   - alert: NoChips
     severity: warning
+    next: [doctor]
     summary: tpuguard finds no TPU on a node.
     description: <node> has no PCI device that tpuguard knows as a TPU.
     expr: |

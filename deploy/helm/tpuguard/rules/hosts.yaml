@@ -3,6 +3,7 @@ perNode: true
 rules:
   - alert: VbarAgentMissing
     severity: critical
+    next: [doctor]
     summary: A v6e host has no vbar_control_agent, so every job fails to start there.
     description: vbar_control_agent is not running on <node>.
     expr: {{ printf .fromAgent "VbarAgentMissing" | quote }}

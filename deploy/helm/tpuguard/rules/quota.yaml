@@ -60,12 +60,14 @@ rules:
 
   - alert: GrantNearLimit
     severity: warning
+    next: [zoneTpus]
     summary: A TPU grant is nearly used up.
     description: The <generation> TPUs in <zone> (preemptible=<preemptible>) are near or over their grant's limit.
     expr: last_over_time(grant:tpu_cores_present:ratio[$last_round]) >= {{ .alerts.GrantNearLimit.ratio }}
 
   - alert: OutsideGrants
     severity: warning
+    next: [poolNodes, zoneTpus]
     summary: TPUs are running outside every grant, and may be billed.
     description: No grant covers the <capacity_type> <generation> TPUs in <zone>.
     expr: last_over_time(placement:tpu_cores_outside_grants:sum[$last_round]) > 0

@@ -3,6 +3,7 @@ perNode: true
 rules:
   - alert: VbarAgentCrashed
     severity: critical
+    next: [jobset, status]
     summary: vbar_control_agent crashed, so a slice may fail to initialise.
     description: vbar_control_agent on <node> ended while neither its pod nor its node was being stopped.
     evenIfUnknown: true
@@ -13,6 +14,7 @@ rules:
 
   - alert: VbarAgentMemoryHigh
     severity: warning
+    next: [headroom]
     summary: vbar_control_agent is near its memory limit.
     description: >-
       vbar_control_agent on <node> is near its memory limit, and is killed if it gets there.

@@ -16,6 +16,7 @@ rules:
   # A checkpoint meets all three, and is told apart by `for`.
   - alert: SliceStalled
     severity: warning
+    next: [jobset]
     summary: A slice that was busy has gone idle, and its chips are still in use.
     description: The job <workload> computes nothing, and has not ended. tpuguard slice finds the host that it waits for.
     expr: |

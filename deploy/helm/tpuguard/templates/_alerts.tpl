@@ -61,19 +61,49 @@ the fault must last in all, so the rule waits only for the rest.
   "annotations" (dict
     "summary" .rule.summary
     "description" (regexReplaceAll "<(\\w+)>" .rule.description "{{ $$labels.${1} }}")
+    "command" (include "tpuguard.command" (.rule.next | default (list "status")))
     "runbook_url" (print .monitoring.rules.runbookUrl "#" (lower .rule.alert))) -}}
 {{ merge $alert (pick $values "for") | toJson }}
 {{- end }}
 
 {{/*
+A Prometheus template for the first of the named commands that an alert has the labels for. Each entry below is a
+condition and a command. A pool or a namespace shows that the node is in Kubernetes. With neither, the command is
+the one to run on the host itself.
+
+Users choose some label values, so every character that a shell could act on is escaped. A terminal acts on a control
+character even then, so that is replaced.
+*/}}
+{{- define "tpuguard.command" -}}
+{{- $inKubernetes := "or $labels.node_pool $labels.workload_namespace" -}}
+{{- $slice := "kubectl tpuguard slice --namespace <workload_namespace>" -}}
+{{- $commands := dict
+  "jobset" (list "and $labels.workload_namespace $labels.workload_jobset" (print $slice " jobset/<workload_jobset>"))
+  "pod" (list "and $labels.workload_namespace $labels.workload_pod" (print $slice " pod/<workload_pod>"))
+  "status" (list $inKubernetes "kubectl tpuguard status <node>")
+  "doctor" (list $inKubernetes "kubectl tpuguard doctor <node>")
+  "headroom" (list $inKubernetes "kubectl tpuguard headroom --node <node>")
+  "agentPod" (list (print $inKubernetes " (gt $value 1.0)") "kubectl get pods -A -o wide -l app.kubernetes.io/name=tpuguard --field-selector spec.nodeName=<node>")
+  "poolNodes" (list "$labels.node_pool" "kubectl get nodes -l cloud.google.com/gke-nodepool=<node_pool>")
+  "zoneTpus" (list "$labels.zone" "gcloud compute tpus tpu-vm list --zone <zone>") -}}
+{{- $escaped := "{{ $$labels.${1} | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\\w.-]` `\\$$0` }}" -}}
+{{- range $index, $name := . -}}
+  {{- $entry := get $commands $name -}}
+  {{- printf "{{ %s %s }}" (ternary "if" "else if" (eq $index 0)) (first $entry) -}}
+  {{- regexReplaceAll "<(\\w+)>" (last $entry) $escaped -}}
+{{- end -}}
+{{ "{{ else }}tpuguard status{{ end }}" }}
+{{- end }}
+
+{{/*
 An alert whose labels change is a new alert: it would page again when the crash ends the job. So one that is
-already active keeps the pool and JobSet that it began with.
+already active keeps the pool, namespace and JobSet that it began with.
 */}}
 {{- define "tpuguard.withContext" -}}
 (
 {{ trim .rule.expr | indent 2 }}
 )
-* on ({{ .node }}) group_left (node_pool, workload_jobset)
+* on ({{ .node }}) group_left (node_pool, {{ if not .rule.namesItsJob }}workload_namespace, {{ end }}workload_jobset)
 topk by ({{ .node }}) (1,
   timestamp(ALERTS{service="tpuguard", alertname="{{ .rule.alert }}"}) > time() - $max_age_seconds
   or on ({{ .node }}) timestamp(node:tpuguard_context:info)

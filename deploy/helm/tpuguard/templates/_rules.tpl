@@ -4,9 +4,11 @@ below. An alert there has these fields:
 
   alert, expr, severity, summary
   description     <label> stands for that label's value
+  next            the commands to offer, best first, by their names in tpuguard.command. The default is [status]
+  namesItsJob     its expression gives the job's namespace, which is right on a shared node too
   evenIfUnknown   fire on a node that has no node:tpuguard_context:info too
 
-In a file with `perNode: true`, each alert is given its node's pool and JobSet.
+In a file with `perNode: true`, each alert is given its node's pool, and the namespace and JobSet of that node's job.
 
 Managed Prometheus has no staleness markers: a bare selector returns a series for 5 minutes after it has ended,
 and that goes for recorded series and ALERTS too. So a rule reads through last_over_time, with one of two windows:
