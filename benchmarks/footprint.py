@@ -27,6 +27,18 @@ TRIAL_FLAGS = {"--interval": f"{TRIAL_INTERVAL}s", "--settle": "0.2s", "--allow-
 OTHER_PODS = 30
 EXPORTER = "127.0.0.1:10441"
 GRPC_THREADS = ("event_engine", "lifeguard", "grpc_global_tim")
+# Python does not tell the kernel its threads' names, and the agent writes nothing outside its own folder.
+_NAMING = """
+import threading, tpuguard.commands
+run = threading.Thread.run
+def named(thread):
+    with open("/proc/thread-self/comm", "w") as name:
+        name.write(thread.name)
+    run(thread)
+threading.Thread.run = named
+tpuguard.commands.main()
+"""
+WITH_THREAD_NAMES = (sys.executable, "-c", _NAMING)
 
 Programs = dict[str, "subprocess.Popen[bytes]"]
 
@@ -50,7 +62,7 @@ def _start_pod(stack: contextlib.ExitStack, root: Path, pace: agents.Flags, *, b
     (root / "state").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", root / "state"], check=True)
     stack.callback(subprocess.check_call, ["umount", "--lazy", str(root / "state")])
-    sensor, exporter = agents.start_halves(stack, root / "state", flags)
+    sensor, exporter = agents.start_halves(stack, root / "state", flags, WITH_THREAD_NAMES)
     until(lambda: api.asked("watch", "pods") and api.asked("watch", "nodes"))
     return {"sensor": sensor, "exporter": exporter}
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from tpuguard.logs.entry import RESTART, Entry, OwnNotice
-from tpuguard.model.alerts import Role, has_role
+from tpuguard.model.alerts import ALERTS, Role, has_role
 from tpuguard.model.old_words import fields_of_line
 
 _LINE = re.compile(
@@ -25,7 +25,8 @@ def from_own_fields(entry: Entry, fields: Mapping[str, str]) -> None:
     event, is_event = fields.get("event"), has_role(fields.get("reason", ""), Role.RACE)
     if is_event or (fields.get("alert") and fields.get("state") in ("firing", "resolved")):
         entry.notice = _alert(fields_of_line(entry.text) | dict(fields), is_event=is_event)
-        entry.sees_crashes |= not is_event
+        # Another program may log its own alerts under the same keys.
+        entry.sees_crashes |= not is_event and fields["alert"] in ALERTS
     elif event in ("Started", "Stopped"):
         # The exporter keeps the alerts, and they outlast a restart of the sensor.
         if half := fields.get("half") or fields_of_line(entry.text)["half"]:

@@ -4,7 +4,6 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 
 from tpuguard.process.errors import SetupError
 from tpuguard.process.stray_output import describe
@@ -60,9 +59,6 @@ class Threads:
         self._stop.set()
 
     def _repeat(self, name: str, work: Work) -> None:
-        # With this, `top -H` and the footprint benchmark show which thread uses the CPU.
-        with contextlib.suppress(OSError):
-            Path("/proc/thread-self/comm").write_text(name)
         delay = 0.0
         while not self._stop.wait(delay):
             delay = RETRY_AFTER
