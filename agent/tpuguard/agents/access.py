@@ -94,15 +94,21 @@ class Access(Api):
         except ApiError as error:
             raise self._explain(error) from None
 
-    def items(self, resource: str, selectors: Mapping[str, str], namespace: str = "") -> Iterator[Json]:
-        """Objects of the core API, a page at a time."""
-        path = f"/api/v1/namespaces/{namespace}/{resource}" if namespace else f"/api/v1/{resource}"
+    def items(
+        self, resource: str, selectors: Mapping[str, str], namespace: str = "", api: str = "/api/v1"
+    ) -> Iterator[Json]:
+        """A page at a time."""
+        path = f"{api}/namespaces/{namespace}/{resource}" if namespace else f"{api}/{resource}"
         action = f"list {resource} in " + (f"the namespace {namespace}" if namespace else "the whole cluster")
-        query = {**selectors, "limit": str(PAGE_SIZE)}
+        query = {"limit": str(PAGE_SIZE), **selectors}
         while True:
             page = self.call(action, "GET", path, query=query)
+            if not isinstance(page, dict) or not isinstance(page.get("items"), list):
+                raise ClusterError(
+                    f"cannot {action}: the answer of {self.server} is not a list. Check --context."
+                )
             yield from page["items"]
-            if not (more := page["metadata"].get("continue")):
+            if not (more := page.get("metadata", {}).get("continue")):
                 return
             query["continue"] = more
 

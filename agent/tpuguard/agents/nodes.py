@@ -1,18 +1,28 @@
 """Nodes, by GKE's labels."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tpuguard.agents.access import Access
 from tpuguard.kube.api import Json
-from tpuguard.kube.objects import TPU_RESOURCE
+from tpuguard.kube.objects import parse_node
+from tpuguard.kube.pod_events import TPU_RESOURCES
 from tpuguard.process.errors import SetupError
 
 TPU_LABEL = "cloud.google.com/gke-tpu-accelerator"
 POOL_LABEL = "cloud.google.com/gke-nodepool"
-_TOPOLOGY_LABEL = "cloud.google.com/gke-tpu-topology"
-_CHIPS_LABEL = "cloud.google.com/gke-accelerator-count"
+# Dynamic slicing joins several pools into one slice, and names it here.
+SLICE_LABEL = "cloud.google.com/gke-tpu-slice"
+_WHEN_TRUE = ("DiskPressure", "MemoryPressure", "PIDPressure", "MegascaleHangDetected", "SliceErrorDetected")
+
+
+class Trouble(NamedTuple):
+    """Something that the Node says against itself. `since` is as the API writes it."""
+
+    reason: str
+    message: str
+    since: str | None = None
 
 
 @dataclass(frozen=True)
@@ -22,10 +32,14 @@ class Node:
     ready: bool
     # When `ready` last changed, as the API writes it.
     changed_at: str | None
-    # How many hosts its slice has, or None if its labels do not say. A slice of several is a whole pool.
+    # How many hosts its slice has, or None if its labels do not say.
     slice_hosts: int | None
     # It is not ready because its kubelet has fallen silent, and not because the kubelet said so.
-    lost: bool = False
+    lost: bool
+    slice: str
+    physical_host: str
+    has_chips: bool
+    troubles: tuple[Trouble, ...]
 
 
 def list_nodes(access: Access, selectors: Mapping[str, str]) -> dict[str, Node]:
@@ -50,14 +64,35 @@ def named(name: str) -> dict[str, str]:
 def _node(item: Json) -> Node:
     labels, status = item["metadata"].get("labels", {}), item.get("status", {})
     ready: Json = next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
-    chips = labels.get(_CHIPS_LABEL) or status.get("capacity", {}).get(TPU_RESOURCE, "")
-    sides = labels.get(_TOPOLOGY_LABEL, "").split("x")
-    known = all(each.isdecimal() and int(each) for each in (chips, *sides))
+    facts = parse_node(item)
     return Node(
         name=item["metadata"]["name"],
-        pool=labels.get(POOL_LABEL, ""),
+        pool=facts.node_pool,
         ready=ready.get("status") == "True",
         changed_at=ready.get("lastTransitionTime"),
-        slice_hosts=math.ceil(math.prod(map(int, sides)) / int(chips)) if known else None,
+        slice_hosts=facts.slice_hosts,
         lost=ready.get("status") == "Unknown",
+        slice=labels.get(SLICE_LABEL, ""),
+        physical_host=facts.physical_host,
+        has_chips=TPU_LABEL in labels or TPU_RESOURCES[0] in status.get("capacity", {}),
+        troubles=(
+            *_troubles(item),
+            *[Trouble("Maintenance", "Google has announced its maintenance or termination.")]
+            * facts.maintenance,
+            *[Trouble("Shutdown", "It is shutting down.", ready.get("lastTransitionTime"))]
+            * facts.shutting_down,
+        ),
     )
+
+
+def _troubles(item: Json) -> Iterator[Trouble]:
+    status, chips = item.get("status", {}), TPU_RESOURCES[0]
+    for each in status.get("conditions", []):
+        if each["type"] in _WHEN_TRUE and each["status"] == "True":
+            message = f"Its Node has the condition {each['type']}. {each.get('message', '')}".strip()
+            yield Trouble(each["type"], message, each.get("lastTransitionTime"))
+    capacity = status.get("capacity", {}).get(chips)
+    if capacity and (offered := status.get("allocatable", {chips: capacity}).get(chips, "0")) != capacity:
+        yield Trouble("NoAllocatableChips", f"Its Node has {offered} of {capacity} TPU chips allocatable.")
+    if item.get("spec", {}).get("unschedulable"):
+        yield Trouble("Cordoned", "Its Node is cordoned.")

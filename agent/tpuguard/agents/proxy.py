@@ -11,6 +11,7 @@ from tpuguard.kube.api import Fault, Json
 from tpuguard.model.settings import Settings
 
 SELECTOR = "app.kubernetes.io/name=tpuguard,app.kubernetes.io/component=agent"
+USUAL_NAMESPACE = "tpuguard"
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,15 @@ class Answer:
 
 
 def find_agents(access: Access, *, namespace: str = "", node: str = "") -> list[Agent]:
-    """Of every release, and by default in every namespace. A node can have two."""
+    """Of every release, and by default in every namespace, if we may list them all. A node can have two."""
     selectors = {"labelSelector": SELECTOR} | ({"fieldSelector": f"spec.nodeName={node}"} if node else {})
-    return [_agent(pod) for pod in access.items("pods", selectors, namespace) if pod["spec"].get("nodeName")]
+    try:
+        pods = access.items("pods", selectors, namespace)
+        return [_agent(pod) for pod in pods if pod["spec"].get("nodeName")]
+    except ClusterError as error:
+        if namespace or error.status != HTTPStatus.FORBIDDEN:
+            raise
+        return find_agents(access, namespace=USUAL_NAMESPACE, node=node)
 
 
 def _agent(pod: Json) -> Agent:

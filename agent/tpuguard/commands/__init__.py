@@ -44,9 +44,22 @@ def tpuguard() -> None:
 
 def kubectl_main() -> None:
     """`kubectl tpuguard` is `tpuguard slice`, unless it names another command that acts on a cluster."""
-    if sys.argv[1:2] not in (["slice"], ["headroom"], ["--version"]):
+    first, *rest = sys.argv[1:] or [""]
+    if first not in ("slice", "headroom", "--version") and not (
+        first in ("status", "doctor") and _name_a_node(rest)
+    ):
         sys.argv.insert(1, "slice")
     main()
+
+
+def _name_a_node(arguments: list[str]) -> bool:
+    """Whether they hold more than the flags of `slice`. If not, the word before them is a job's name."""
+    from tpuguard.commands.slice import command
+
+    context = command.make_context(
+        "", ["job", *arguments], resilient_parsing=True, ignore_unknown_options=True
+    )
+    return bool(context.args) or "--help" in arguments
 
 
 def main() -> None:

@@ -1,22 +1,19 @@
 import json
-import os
 import sys
 from datetime import datetime, timedelta
-from typing import Any, NoReturn
 
 import click
 
 from tpuguard.commands.types import URL, Parsed, matching
+from tpuguard.commands.verdicts import VerdictCommand, print_report
 from tpuguard.diagnose import inputs, render
 from tpuguard.diagnose.queries import Context, for_someone_else
 from tpuguard.diagnose.report import report
 from tpuguard.diagnose.verdict import diagnose
 from tpuguard.logs.entry import Scope, Window, absolute_time
-from tpuguard.process.errors import SetupError, error_line
+from tpuguard.process.errors import SetupError
 
 AROUND = timedelta(minutes=30)
-# The exit code of a failure of our own, which no verdict has.
-FAILED = 4
 
 
 def _time(text: str) -> datetime:
@@ -38,33 +35,7 @@ NAME = Parsed("name", _name, "a name of 1 to 253 printable characters")
 PROJECT = Parsed("id", matching(r"[\w.:-]+"), "a project's id, such as my-project")
 
 
-class _Command(click.Command):
-    """Python and click exit with 1 on a failure, which a script would take for a finding."""
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except (SetupError, click.Abort):
-            raise
-        except Exception as error:
-            _fail(f"diagnose itself failed, so there is no verdict. Please report this: {error!r}")
-
-
-def _fail(problem: str) -> NoReturn:
-    click.echo(error_line(problem[:500]), err=True)
-    sys.exit(FAILED)
-
-
-def _print(text: str) -> None:
-    try:
-        click.echo(text)
-    except OSError as error:
-        # Python would fail again when it flushes its output at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        _fail(f"the report could not be written ({error.strerror}).")
-
-
-@click.command("diagnose", cls=_Command)
+@click.command("diagnose", cls=VerdictCommand)
 @click.argument("files", nargs=-1, type=click.Path(exists=True, readable=False, allow_dash=True))
 @click.option("--project", type=PROJECT, help="For a live query of Cloud Logging.")
 @click.option("--cluster", type=NAME, help="For a live query.")
@@ -103,7 +74,7 @@ def command(
     window, notes = _window(at, start, end), []
     cloud_names = [f"--{name}" for name in ("project", "cluster", "workload", "namespace") if names[name]]
     if print_queries:
-        _print("\n".join(for_someone_else(_context(window, names))))
+        print_report("\n".join(for_someone_else(_context(window, names))))
         return
     if files or (not cloud_names and inputs.stdin_has_logs()):
         cases = [inputs.read_files(files or ("-",), Scope(names["node"] or "", window))]
@@ -113,7 +84,7 @@ def command(
     diagnoses = [each for case in cases for each in diagnose(case, collector, inputs.ask_about_collectors)]
     result = report(diagnoses, notes)
     draw = render.markdown if output == "markdown" else render.text
-    _print(json.dumps(result, indent=2) if output == "json" else draw(result))
+    print_report(json.dumps(result, indent=2) if output == "json" else draw(result))
     sys.exit(result["verdict"].exit_code)
 
 

@@ -1,8 +1,4 @@
-"""`tpuguard slice`: which host of a slice failed, and what happened.
-
-`scope` chooses the hosts, and `gather` asks them for a `survey`, which is also what a `bundle` holds. The
-rest is pure: `findings`, `early` and `stragglers` feed `suspects`, and `report` adds the `timeline`.
-"""
+"""`tpuguard slice`: why a job failed. slice/__init__.py says how its parts fit together."""
 
 import json
 import os
@@ -12,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from tpuguard.commands.cluster_options import CLUSTER_OPTIONS
+from tpuguard.commands.cluster_options import AGENT_NAMESPACE, CLUSTER_OPTIONS, NAME, name_of
 from tpuguard.commands.types import DURATION, Parsed, matching
-from tpuguard.process.errors import UnreachableError
+from tpuguard.commands.verdicts import VerdictCommand, print_report
+from tpuguard.model.job import KINDS, JobId
+from tpuguard.process.errors import UnreachableError, error_line
 from tpuguard.process.text import printable
 
 if TYPE_CHECKING:
@@ -22,28 +20,41 @@ if TYPE_CHECKING:
 
 SUSPECT, CANNOT_ASK, INTERRUPTED = 1, 3, 130
 _DAY = 24 * 3600
-_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
+# As kubectl spells them: in the singular, in the plural, or short.
+_KINDS = {kind.lower() + ending: kind for kind in ("", *KINDS) for ending in ("", "s") if kind or not ending}
+_KINDS |= {
+    "lws": "LeaderWorkerSet",
+    "sts": "StatefulSet",
+    "deploy": "Deployment",
+    "po": "Pod",
+    "js": "JobSet",
+}
 
 
-def _jobset(text: str) -> str:
-    """`kubectl get -o name` puts the kind in front."""
+def _job(text: str) -> JobId:
+    """`kubectl get -o name` puts the kind and its API group in front."""
     kind, _, name = text.rpartition("/")
-    if kind and kind.partition(".")[0] not in ("jobset", "jobsets"):
+    if (kind := kind.partition(".")[0].lower()) not in _KINDS:
         raise ValueError(text)
-    return matching(_NAME)(name)
+    return JobId("", _KINDS[kind], matching(NAME)(name))
 
 
-def _name_of(kind: str) -> Parsed:
-    return Parsed("name", matching(_NAME), f"the name of one {kind}")
-
-
-@click.command("slice", params=list(CLUSTER_OPTIONS))
-@click.argument(
-    "jobset", required=False, type=Parsed("jobset", _jobset, "a JobSet's name. Give its namespace with -n")
+_JOB = Parsed(
+    "[kind/]name",
+    _job,
+    f"a job's name, or KIND/NAME with one of {', '.join(KINDS)}. Give its namespace with -n",
 )
-@click.option("--namespace", "-n", type=_name_of("namespace"), help="The JobSet's, if several have its name.")
-@click.option("--pool", type=_name_of("node pool"), help="Ask the nodes of this GKE node pool.")
-@click.option("--since", type=DURATION, default="1h", help="How far to look back. Hosts remember 24h.")
+
+
+@click.command("slice", cls=VerdictCommand, params=[*CLUSTER_OPTIONS, AGENT_NAMESPACE])
+@click.argument("job", metavar="[[KIND/]NAME]", required=False, type=_JOB)
+@click.option("--namespace", "-n", type=name_of("namespace"), help="The job's, if several have its name.")
+@click.option("--pool", type=name_of("node pool"), help="Ask the nodes of this GKE node pool.")
+@click.option(
+    "--since",
+    type=DURATION,
+    help="How far to look back. Without it: 1h, or to the job's end. Hosts remember 24h.",
+)
 @click.option("--output", "-o", type=click.Choice(["text", "json"]), default="text")
 @click.option(
     "--bundle",
@@ -56,40 +67,41 @@ def _name_of(kind: str) -> Parsed:
     help="Report on such a file, with no cluster.",
 )
 @click.option(
-    "--agent-namespace", type=_name_of("namespace"), help="Where tpuguard runs. Without it: anywhere."
+    "--from-logs",
+    type=click.Path(exists=True, readable=False, allow_dash=True),
+    multiple=True,
+    help="Report on the agents' saved logs, with no cluster. It may be repeated.",
 )
 @click.option("--timeout", type=DURATION, default="5s", help="How long to wait for each agent.")
 @click.pass_context
 def command(
     context_: click.Context, /, *, output: str, bundle: Path | None, from_bundle: Path | None, **options: Any
 ) -> int:
-    """Find the host of a slice that failed, and say what happened.
+    """Say why a job failed, and which host or pod is to blame, if any is.
 
-    It looks at one JobSet, one --pool, or else every TPU node. It asks the agents through the API server with
-    your own credentials, causes no read of a chip, and changes nothing.
+    It looks at one job, one --pool, or else every TPU node. It asks the API server and the agents with your
+    own credentials, causes no read of a chip, and changes nothing.
 
-    Exit codes: 0 no suspect, 1 a suspect, 2 a wrong call or file, 3 the cluster could not be asked.
+    Exit codes: 0 no suspect, 1 a suspect, 2 a wrong call or file, 3 the cluster could not be asked, 4 the
+    command itself failed.
     """
     # The Kubernetes client takes most of a second to load, which `tpuguard --help` should not pay.
     from tpuguard.slice import bundle as bundles
     from tpuguard.slice import report, text
 
     if from_bundle:
-        given = (
-            name for name in options if context_.get_parameter_source(name) is not ParameterSource.DEFAULT
-        )
-        if bundle or any(given):
+        if bundle or any(
+            context_.get_parameter_source(name) is not ParameterSource.DEFAULT for name in options
+        ):
             raise click.UsageError("--from-bundle reports on the whole file, and takes only --output.")
         survey = bundles.read(from_bundle)
     else:
-        if options["since"] > _DAY:
-            raise click.UsageError("--since is over 24h, which is as long as a host remembers.")
         if bundle:
             bundles.refuse_to_overwrite(bundle)
         try:
-            survey = _ask(**options)
+            survey = _survey(**options)
         except UnreachableError as error:
-            click.echo(f"Error: {printable(str(error))}", err=True)
+            click.echo(error_line(error), err=True)
             return CANNOT_ASK
         except KeyboardInterrupt:
             # Python would wait for each request to a silent host, and nothing is left to finish or undo.
@@ -98,23 +110,33 @@ def command(
             bundles.write(survey, bundle)
             click.echo(printable(f"Wrote {bundle}. It has the names of nodes, pods and processes."), err=True)
     found = report.conclude(survey)
-    if output == "json":
-        click.echo(json.dumps(report.as_json(found)))
-    else:
-        click.echo("\n".join(map(printable, text.lines(found))))
+    print_report(
+        json.dumps(report.as_json(found))
+        if output == "json"
+        else "\n".join(map(printable, text.lines(found)))
+    )
     return SUSPECT if found.suspects else 0
 
 
-def _ask(
-    *, kubeconfig: Path | None, context: str | None, since: float, timeout: float, **names: str | None
+def _survey(
+    *, job: JobId | None, from_logs: tuple[str, ...], since: float | None, timeout: float, **options: Any
 ) -> "Survey":
     from tpuguard.agents.access import Access
-    from tpuguard.slice.gather import gather
-    from tpuguard.slice.scope import find_scope
+    from tpuguard.slice import from_cluster
+    from tpuguard.slice import from_logs as logs
 
-    access, chosen = Access(kubeconfig, context), {key: name or "" for key, name in names.items()}
-    scope = find_scope(access, **chosen)
-    if chosen["namespace"] and not chosen["jobset"]:
-        scope.notes.append("--namespace is a JobSet's, so it has no effect without one.")
-    del chosen["agent_namespace"]
-    return gather(access, scope, **chosen, since=since, timeout=timeout)
+    namespace, pool, agents = (options[name] or "" for name in ("namespace", "pool", "agent_namespace"))
+    wanted = job and job._replace(namespace=namespace)
+    if from_logs:
+        survey = logs.survey(from_logs, wanted, pool=pool, since=since)
+    elif since and since > _DAY:
+        raise click.UsageError("--since is over 24h, which is as long as a host remembers. Use --from-logs.")
+    else:
+        access = Access(options["kubeconfig"], options["context"])
+        survey = from_cluster.survey(
+            access, wanted, pool=pool, agent_namespace=agents, since=since, timeout=timeout
+        )
+        survey.context = options["context"] or ""
+    if namespace and not job:
+        survey.notes.append("--namespace is a job's, so it has no effect without one.")
+    return survey

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tpuguard.doctor import checks
-from tpuguard.doctor.checks import Finding, Result
-from tpuguard.exporter.snapshot import Snapshot
+from tpuguard.exporter import checks
+from tpuguard.exporter.checks import Finding, Result
 from tpuguard.exporter.wiring import Exporter
 from tpuguard.model.settings import Settings
 from tpuguard.model.state import Missing, Reach, Report
@@ -32,29 +31,13 @@ def of_this_host(settings: Settings) -> Iterator[Finding]:
     except SetupError as error:
         snapshot = replace(snapshot, backend=replace(snapshot.backend, made_up=False))
         reach = Reach(f"The {settings.backend} backend cannot start.", str(error))
-    return _findings(snapshot, reach, rbac)
+    return checks.of_the_host(snapshot, reach, rbac)
 
 
 def of_the_sensor(settings: Settings, state_dir: Path) -> Iterator[Finding]:
     """From what the sensor publishes, where the host itself cannot be seen."""
     exporter, rbac = _exporter(settings, Reader(state_dir, REPORT).read)
-    snapshot = exporter.snapshot()
-    yield checks.sensor(snapshot)
-    if snapshot.sensor.problem:
-        yield rbac
-        return
-    reach = None
-    if latest := snapshot.sensor.report.reach:
-        reach = replace(latest.value, detail=f"{snapshot.now - latest.time:.0f}s ago: {latest.value.detail}")
-    yield from _findings(snapshot, reach, rbac)
-
-
-def _findings(snapshot: Snapshot, reach: Reach | None, rbac: Finding) -> Iterator[Finding]:
-    for check in (checks.chips, checks.procfs, checks.holders, checks.vbar_agent):
-        yield check(snapshot)
-    yield checks.socket(snapshot, reach)
-    yield rbac
-    yield from checks.collectors(snapshot)
+    return checks.through_the_sensor(exporter.snapshot(), rbac)
 
 
 def _exporter(settings: Settings, hear: Callable[[], Report | Missing]) -> tuple[Exporter, Finding]:

@@ -9,6 +9,7 @@ from tpuguard.exporter.alerts import book
 from tpuguard.exporter.alerts.announcer import Announcer
 from tpuguard.exporter.alerts.book import Book
 from tpuguard.exporter.history.keeper import History
+from tpuguard.exporter.history.logged import HistoryLog
 from tpuguard.exporter.jobs.chip_time import LONGEST_GAP, ChipTime
 from tpuguard.exporter.jobs.chip_use import chip_use
 from tpuguard.exporter.jobs.ended_pods import PodMemory, follow_pods
@@ -28,6 +29,7 @@ class Judge:
         messages = {key: seen.messages.get(key, "It fired before a restart.") for key in seen.alerts}
         self.announcer = Announcer(emit, book.inherit(messages, self._started_at))
         self.history = history
+        self._history_log = HistoryLog(emit, clock)
         self._chip_time = ChipTime(clock)
         self._pods = PodMemory({}, {})
         self._recent_use = RecentUse()
@@ -55,7 +57,7 @@ class Judge:
         self._recent_use = follow_use(self._recent_use, snapshot)
         self.announcer.update(snapshot)
         self.latest = self.announcer.book, snapshot
-        self.history.update(snapshot, self.announcer.book, crashed)
+        self._history_log.write(self.history.update(snapshot, self.announcer.book, crashed), snapshot)
 
     def _watched_since(self, snapshot: Snapshot) -> float:
         last = self.latest and self.latest[1]

@@ -45,7 +45,7 @@ def status(snapshot: Snapshot, alerts: list[tuple[Alert, Entry]], use: RecentUse
         "devices": [_device(device) for device in look.devices],
         "node_name": snapshot.node_name,
         "node": node_labels(snapshot),
-        "workloads": [workload.all_labels for workload in snapshot.workloads],
+        "workloads": [workload.info_labels for workload in snapshot.workloads],
         "jobs": [_job(result) for result in snapshot.jobs],
         "samples": [
             *(_sample(sample, str(snapshot.owner)) for sample in snapshot.host_samples),
@@ -75,7 +75,7 @@ def status(snapshot: Snapshot, alerts: list[tuple[Alert, Entry]], use: RecentUse
             }
             | {"active": entry.applies, "count": entry.occurrences, "workload": entry.workload or None}
             | {"age_seconds": round(snapshot.now - entry.since, 3), "command": entry.facts.get("command")}
-            | {"namespace": entry.facts.get("namespace")}
+            | {key: entry.facts.get(key) for key in ("namespace", "job_kind", "job_name")}
             for alert, entry in alerts
         ],
     }
@@ -85,7 +85,7 @@ def _job(result: JobResult) -> dict[str, Any]:
     job, framework = result.job, result.framework
     return {
         "name": job.name,
-        "workload": job.workload.all_labels,
+        "workload": job.workload.info_labels,
         "chip_count": job.scope.size,
         "chips": job.scope.chips if job.scope.located else None,
         "pids": [part.holder.pid for part in job.parts if part.holder],

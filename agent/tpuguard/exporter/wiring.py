@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tpuguard import __version__
-from tpuguard.exporter import prometheus
+from tpuguard.exporter import checks, prometheus
 from tpuguard.exporter.alerts.announcer import describe_sensor
 from tpuguard.exporter.cluster import events
 from tpuguard.exporter.directions import directions
@@ -67,6 +67,7 @@ class Exporter:
         documents: dict[str, Document] = {
             "/status": lambda _: self.status(),
             "/history": lambda query: judge.history.document(self._node_name, seconds_in(query, "since")),
+            "/doctor": lambda _: checks.of_a_running_agent(self.snapshot()),
             "/sdk": lambda _: sdk_answer(self.snapshot()),
         }
         registry = prometheus.registry(lambda: judge.for_a_scrape(self.snapshot()), self.threads.faults)

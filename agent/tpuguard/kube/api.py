@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 from pathlib import Path
@@ -25,6 +26,7 @@ ANSWER_TIMEOUT = 20.0
 LONGEST_RETRY_AFTER = 300.0
 _UNAUTHORIZED = 401
 _MOST_REFUSAL_BYTES = 16 * 1024
+_PIECE_BYTES = 64 * 1024
 
 
 class Fault(Enum):
@@ -38,6 +40,8 @@ _FAULTS = {
     urllib3.exceptions.ReadTimeoutError: Fault.TIMED_OUT,
     json.JSONDecodeError: Fault.GARBLED,
     UnicodeDecodeError: Fault.GARBLED,
+    RecursionError: Fault.GARBLED,
+    TimeoutError: Fault.TIMED_OUT,
 }
 
 
@@ -95,10 +99,11 @@ class Api:
         body: Json | None = None,
         *,
         timeout: float = ANSWER_TIMEOUT,
-        most_bytes: int | None = None,
+        most_bytes: int = 2**30,
     ) -> Json:
+        deadline = time.monotonic() + timeout
         with self._open(action, method, path, query, body, timeout) as response:
-            answer: Json = json.loads(response.read(most_bytes))
+            answer: Json = json.loads(_body(response, most_bytes, deadline))
             return answer
 
     @contextlib.contextmanager
@@ -113,6 +118,7 @@ class Api:
         self, action: str, method: str, path: str, query: Mapping[str, str], body: Json | None, timeout: float
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         content = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
+        deadline = time.monotonic() + timeout
         try:
             request = self._client.param_serialize(
                 method,
@@ -131,18 +137,32 @@ class Api:
                 if response.status >= 400:
                     detail = f"HTTP {response.status} {response.reason}"
                     raise ApiError(
-                        action, response.status, detail, _explanation(response), _retry_after(response)
+                        action,
+                        response.status,
+                        detail,
+                        _explanation(response, deadline),
+                        _retry_after(response),
                     )
                 yield response
-        except (urllib3.exceptions.HTTPError, ApiException, OSError, ValueError) as error:
+        except (urllib3.exceptions.HTTPError, ApiException, OSError, ValueError, RecursionError) as error:
             fault = next((fault for kind, fault in _FAULTS.items() if isinstance(error, kind)), None)
             raise ApiError(action, 0, f"{type(error).__name__}: {error}", fault=fault) from None
 
 
-def _explanation(refusal: urllib3.BaseHTTPResponse) -> str:
+def _body(response: urllib3.BaseHTTPResponse, most_bytes: int, deadline: float) -> bytearray:
+    """A socket's time-out is for each piece, so an answer that trickles would never meet it."""
+    body = bytearray()
+    while len(body) < most_bytes and (piece := response.read1(_PIECE_BYTES)):
+        if body and time.monotonic() > deadline:
+            raise TimeoutError("the answer came too slowly")
+        body += piece
+    return body
+
+
+def _explanation(refusal: urllib3.BaseHTTPResponse, deadline: float) -> str:
     try:
-        return str(json.loads(refusal.read(_MOST_REFUSAL_BYTES))["message"])
-    except (urllib3.exceptions.HTTPError, ValueError, LookupError, TypeError):
+        return str(json.loads(_body(refusal, _MOST_REFUSAL_BYTES, deadline))["message"])
+    except (urllib3.exceptions.HTTPError, ValueError, LookupError, TypeError, RecursionError):
         return ""
 
 

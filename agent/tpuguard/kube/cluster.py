@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tpuguard.model.events import Event
 from tpuguard.model.job import JobId
 from tpuguard.model.look import cgroup_is_in_pod
 
@@ -75,6 +76,8 @@ class Pod:
     # When we first saw it unsteady, and when it last came to rest. A crash loop is one long spell.
     unsteady_since: float | None = None
     steady_since: float | None = None
+    # What has happened to it, if it may be part of a TPU job.
+    events: tuple[Event, ...] = ()
 
     @property
     def tpu_containers(self) -> tuple[Container, ...]:
@@ -110,6 +113,10 @@ class Node:
     conditions: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     # How many GKE says that it has.
     chips: int | None = None
+    # How many hosts its slice has, if its labels say.
+    slice_hosts: int | None = None
+    # The machine's id, which Google's support asks for.
+    physical_host: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,20 @@
 """The API's JSON -> our own pods and Node."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tpuguard.kube.api import Json
 from tpuguard.kube.cluster import HOST_CONDITION, VBAR_CONDITION, Container, Exit, Node, Pod
-from tpuguard.model.job import job_of_pod
+from tpuguard.kube.pod_events import TPU_RESOURCES, pod_events, wants_chips
+from tpuguard.model.job import JOBSET, LEADER_WORKER_SET, RAY_CLUSTER, job_of_pod
 from tpuguard.model.settings import RUNTIME_PORTS_VARIABLE, runtime_ports
 
-TPU_RESOURCE = "google.com/tpu"
 PAUSE_KEY = "tpuguard/pause"
 
 _GKE = "cloud.google.com/"
+# A job of these kinds can fail by a pod that has no chips.
+_HAVE_HEADS = (JOBSET, LEADER_WORKER_SET, RAY_CLUSTER)
 
 
 def parse_pod(item: Json, before: Pod | None, *, now: float, settle: float, label_keys: Sequence[str]) -> Pod:
@@ -21,12 +24,13 @@ def parse_pod(item: Json, before: Pod | None, *, now: float, settle: float, labe
         s["name"]: s for key in ("containerStatuses", "initContainerStatuses") for s in status.get(key, [])
     }
     sidecars = [c for c in spec.get("initContainers", []) if c.get("restartPolicy") == "Always"]
+    job = job_of_pod(metadata)
     pod = Pod(
         uid=metadata["uid"],
         namespace=metadata["namespace"],
         name=metadata["name"],
         ip=status.get("podIP"),
-        job=job_of_pod(metadata),
+        job=job,
         labels=tuple((key, labels[key]) for key in label_keys if key in labels),
         containers=tuple(
             _container(c, statuses.get(c["name"], {}), c.get("restartPolicy") or spec.get("restartPolicy"))
@@ -37,6 +41,7 @@ def parse_pod(item: Json, before: Pod | None, *, now: float, settle: float, labe
         has_claims=bool(spec.get("resourceClaims")),
         finished=status.get("phase") in ("Succeeded", "Failed"),
         terminating="deletionTimestamp" in metadata,
+        events=tuple(pod_events(item)) if wants_chips(spec) or job.kind in _HAVE_HEADS else (),
     )
     return _with_history(pod, before, now, settle)
 
@@ -51,8 +56,8 @@ def _with_history(pod: Pod, before: Pod | None, now: float, settle: float) -> Po
 
 
 def _container(spec: Json, status: Json, restart_policy: str | None) -> Container:
-    resources = spec.get("resources", {})
-    chips = str(resources.get("limits", {}).get(TPU_RESOURCE, "0"))
+    limits = spec.get("resources", {}).get("limits", {})
+    chips = next((str(limits[name]) for name in TPU_RESOURCES if name in limits), "0")
     state = status.get("state", {})
     ended = state.get("terminated")
     exits = filter(None, (ended, status.get("lastState", {}).get("terminated")))
@@ -83,7 +88,7 @@ def _exit(ended: Json) -> Exit:
     return Exit(_container_id(ended), code, signal or reason)
 
 
-def parse_node(item: Json, _before: Node | None) -> Node:
+def parse_node(item: Json, _before: Node | None = None) -> Node:
     labels, annotations = item["metadata"].get("labels", {}), item["metadata"].get("annotations", {})
     gke = {key.removeprefix(_GKE): value for key, value in labels.items() if key.startswith(_GKE)}
     taints = {taint["key"] for taint in item.get("spec", {}).get("taints", [])}
@@ -106,7 +111,18 @@ def parse_node(item: Json, _before: Node | None) -> Node:
             name: conditions[name] for name in (VBAR_CONDITION, HOST_CONDITION) if name in conditions
         },
         chips=int(count) if (count := gke.get("gke-accelerator-count", "")).isdecimal() else None,
+        slice_hosts=_slice_hosts(
+            gke.get("gke-tpu-topology", ""),
+            count or item.get("status", {}).get("capacity", {}).get(TPU_RESOURCES[0], ""),
+        ),
+        physical_host=gke.get("gce-topology-host", ""),
     )
+
+
+def _slice_hosts(topology: str, chips: str) -> int | None:
+    sides = topology.split("x")
+    known = all(each.isdecimal() and int(each) for each in (chips, *sides))
+    return math.ceil(math.prod(map(int, sides)) / int(chips)) if known else None
 
 
 def _generation(accelerator: str) -> str:

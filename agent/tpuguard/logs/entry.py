@@ -1,6 +1,7 @@
 """What every source of logs is turned into, and which of it was asked about."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -28,6 +29,8 @@ class OwnNotice(Struct, frozen=True):
     may_not_poll: bool = False
     # Of a checksum error: our own read met it, so no other log tells of the same one.
     from_own_read: bool = False
+    # The line's fields, by their roles in logs/records.py. `slice` takes a host's history from them.
+    fields: Mapping[str, str] = {}
 
 
 class Entry(Struct, gc=False):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from tpuguard.logs.entry import RESTART, Entry, OwnNotice
 from tpuguard.model.alerts import ALERTS, Role, has_role
+from tpuguard.model.events import LOG_NAME
 from tpuguard.model.old_words import fields_of_line
 
 _LINE = re.compile(
@@ -31,6 +32,9 @@ def from_own_fields(entry: Entry, fields: Mapping[str, str]) -> None:
         # The exporter keeps the alerts, and they outlast a restart of the sensor.
         if half := fields.get("half") or fields_of_line(entry.text)["half"]:
             entry.notice = OwnNotice("Other" if "sensor" in (half, entry.program) else RESTART)
+    elif event == LOG_NAME:
+        # It repeats what an alert's line has said, so to `diagnose` it is no further evidence.
+        entry.notice = OwnNotice("Other", fields=fields)
     elif event in ("GateOpen", "GateHolding", "Other"):
         entry.notice, entry.sees_crashes = OwnNotice(event), event != "Other"
 
@@ -48,6 +52,7 @@ def _alert(fields: Mapping[str, str], *, is_event: bool) -> OwnNotice:
         collector=fields.get("collector", "")[:400],
         may_not_poll=fields["polls"] == "maybe",
         from_own_read=fields["seen_by"] == "read" and not is_event,
+        fields=fields,
     )
 
 

@@ -1,5 +1,6 @@
 """A structured record -> entries: Cloud Logging's in any export, journald's, Kubernetes' and our own."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Iterator, Mapping
@@ -10,7 +11,10 @@ from tpuguard.logs.entry import Entry, absolute_time
 from tpuguard.logs.kubectl import dig, from_container_status
 from tpuguard.logs.own_log import from_own_fields
 from tpuguard.logs.signs import AGENT, in_the_kernels_words, signs_in, worth_a_look
+from tpuguard.model.events import Event
 
+# The keys under `history` in our own lines.
+_HISTORY = (*(each.name for each in dataclasses.fields(Event)), "pool", "slice_hosts", "physical_host")
 # What each field is for. The names have no case or punctuation, so one table serves JSON, YAML and CSV.
 _FIELDS = {
     "text": "textpayload message msg log note",
@@ -36,6 +40,8 @@ _FIELDS = {
         name: name.replace("_", "")
         for name in ("occurrences", "exit_reason", "collector", "polls", "seen_by", "half")
     },
+    **{name: name.replace("_", "") for name in ("workload", "namespace", "job_kind", "job_name")},
+    **{f"history.{name}": f"history{name.replace('_', '')}" for name in _HISTORY},
 }
 _ROLES = {name: role for role, names in _FIELDS.items() for name in names.split()}
 # Cloud Logging, Event exporters and watches put the record that matters under one of these.

@@ -1,7 +1,14 @@
 """One thing that happened on a host, as /history tells it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
+
+from tpuguard.model.job import JOBSET, JobId
+
+# The `event` of a line of the log that repeats one of these.
+LOG_NAME = "History"
+# A container's role, unless it works on chips. A head is the program of a pod that has no chips.
+HEAD, INIT, SIDECAR = "head", "init", "sidecar"
 
 
 class Kind(StrEnum):
@@ -16,6 +23,12 @@ class Kind(StrEnum):
     COLLECTOR = auto()
     # Nobody was looking, or the record has been lost, so anything may have happened.
     GAP = auto()
+    # What Kubernetes says of a job's pod. A pod that is stopped was deleted, evicted or refused.
+    POD_STARTED = auto()
+    POD_BLOCKED = auto()
+    POD_FAILED = auto()
+    POD_COMPLETED = auto()
+    POD_STOPPED = auto()
 
 
 @dataclass(frozen=True)
@@ -34,5 +47,27 @@ class Event:
     already_running: bool | None = None
     # When a gap began. Of another event: it happened unseen, between this and `time`.
     earliest: float | None = None
-    # How Kubernetes says that a container ended.
+    # Kubernetes' word for why a container ended, or why a pod waits or was stopped.
     reason: str | None = None
+    namespace: str | None = None
+    job_kind: str | None = None
+    job_name: str | None = None
+    pod: str | None = None
+    container: str | None = None
+    role: str | None = None
+    exit_code: int | None = None
+    # Of a crash: the collectors that were not guarded. Of an exit: its last words, which no agent keeps.
+    detail: str | None = None
+
+
+def about(event: Event, job: JobId | None, pod: str = "") -> Event:
+    if not job:
+        return event
+    return replace(
+        event,
+        namespace=job.namespace,
+        job_kind=job.kind,
+        job_name=job.name,
+        jobset=job.name if job.kind == JOBSET and pod else "",
+        pod=pod or None,
+    )

@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 JOBSET, JOB, DEPLOYMENT, POD, SLURM = "JobSet", "Job", "Deployment", "Pod", "Slurm"
+LEADER_WORKER_SET, RAY_CLUSTER, STATEFUL_SET = "LeaderWorkerSet", "RayCluster", "StatefulSet"
 # The label that names each kind on its pods. The first wins, since a JobSet's pods have their Job's too.
 LABELS = {
     JOBSET: "jobset.sigs.k8s.io/jobset-name",
-    "LeaderWorkerSet": "leaderworkerset.sigs.k8s.io/name",
-    "RayCluster": "ray.io/cluster",
+    LEADER_WORKER_SET: "leaderworkerset.sigs.k8s.io/name",
+    RAY_CLUSTER: "ray.io/cluster",
     JOB: "batch.kubernetes.io/job-name",
 }
-KINDS = (*LABELS, "StatefulSet", DEPLOYMENT, POD, SLURM)
+KINDS = (*LABELS, STATEFUL_SET, DEPLOYMENT, POD, SLURM)
 
 
 class JobId(NamedTuple):
@@ -27,7 +28,7 @@ class JobId(NamedTuple):
     @property
     def arguments(self) -> str:
         """How `tpuguard slice` is told of it."""
-        return f"--namespace {self.namespace} {self.kind.lower()}/{self.name}"
+        return f"--namespace {self.namespace} " * bool(self.namespace) + f"{self.kind.lower()}/{self.name}"
 
 
 def job_of_pod(metadata: Mapping[str, Any]) -> JobId:
@@ -36,7 +37,7 @@ def job_of_pod(metadata: Mapping[str, Any]) -> JobId:
         if labels.get(key):
             return JobId(namespace, kind, labels[key])
     for owner in metadata.get("ownerReferences") or ():
-        if owner["kind"] in (JOB, "StatefulSet"):
+        if owner["kind"] in (JOB, STATEFUL_SET):
             return JobId(namespace, owner["kind"], owner["name"])
         # A Deployment names each of its ReplicaSets after itself and this label.
         if owner["kind"] == "ReplicaSet" and (suffix := labels.get("pod-template-hash")):

@@ -26,3 +26,24 @@ def fields_of_line(message: str) -> dict[str, str]:
 
 def was_already_running(job_start_message: str) -> bool:
     return job_start_message.endswith("was already running.")
+
+
+def pod_in(job_name: str) -> tuple[str, str]:
+    """The namespace and the pod that a job's name begins with, if it has them."""
+    found = re.match(r"([\w.-]+)/([\w.-]+)", job_name)
+    return (found[1], found[2]) if found else ("", "")
+
+
+def exit_in(pod_failed_message: str) -> tuple[int, str]:
+    found = re.search(r"code ([0-9]{1,3}) \((\w+)\)", pod_failed_message)
+    return (int(found[1]), found[2]) if found else (1, "Error")
+
+
+def is_unguarded(collector_message: str) -> bool:
+    return collector_message.endswith("not guarded.")
+
+
+def collector_in(message: str) -> str:
+    """Its process's name. With a crash, every release gives only the message of the collector's alert."""
+    found = re.search(r"\((.*?)\)", message)
+    return found[1] if found else "there"

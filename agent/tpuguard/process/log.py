@@ -38,6 +38,8 @@ class Notice:
     workload: str = ""
     # Further keys of its JSON, so that no program has to read the message.
     facts: Mapping[str, object] = field(default_factory=dict)
+    # It is for programs to read, so a log of plain text leaves it out.
+    quiet: bool = False
 
 
 BACKLOG = 1000
@@ -89,7 +91,7 @@ class Log:
         self._writer.start()
 
     def emit(self, notice: Notice) -> None:
-        if self._lines.qsize() < BACKLOG:
+        if self._lines.qsize() < BACKLOG and not (notice.quiet and self._format is as_text):
             self._lines.put(f"{self._format(notice, datetime.now(UTC))}\n".encode())
 
     def catch_stray_output(self) -> None:

@@ -1,66 +1,66 @@
 """Which nodes to ask, and their agents."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from datetime import datetime
 from http import HTTPStatus
 
 from tpuguard.agents.access import Access, ClusterError
 from tpuguard.agents.fan_out import fan_out
-from tpuguard.agents.nodes import TPU_LABEL, Node, in_pool, list_nodes, named, require_nodes
+from tpuguard.agents.nodes import SLICE_LABEL, TPU_LABEL, Node, in_pool, list_nodes, named, require_nodes
 from tpuguard.agents.proxy import Agent, find_agents
-from tpuguard.kube.api import Json
-from tpuguard.kube.objects import TPU_RESOURCE
-from tpuguard.model.job import JOBSET, LABELS
+from tpuguard.model.job import JobId
 from tpuguard.process.errors import SetupError
-from tpuguard.slice.survey import Event
+from tpuguard.slice.kube_events import KubeEvent, list_events, of_a_job
+from tpuguard.slice.lookup import Found, look_up
 
 MOST_HOSTS = 10_000
-USUAL_NAMESPACE = "tpuguard"
-# Up to here it is lighter to ask for each node's agent than to list those of a large cluster.
+# A job that was restarted may have moved. In a cluster of up to this many TPU hosts, all are asked.
+MOST_TO_FIND_A_MOVE = 512
+# Up to here it is lighter to ask for each node or agent than to list those of a large cluster.
 _FEW_NODES = 32
 
 
 @dataclass
 class Scope:
+    found: Found = field(default_factory=Found)
+    kube_events: list[KubeEvent] = field(default_factory=list)
     nodes: dict[str, Node] = field(default_factory=dict)
+    # The nodes that the job's pods name, and that have been deleted.
+    gone: set[str] = field(default_factory=set)
     agents: dict[str, Agent] = field(default_factory=dict)
-    # As namespace/name, once its pods have been found.
-    jobset: str = ""
-    # By node: the JobSet's containers that ended in an error.
-    failures: dict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
     notes: list[str] = field(default_factory=list)
 
+    def do_without(self, what: str, error: ClusterError) -> None:
+        """Once the job itself has been found, Kubernetes alone may explain it, so the rest is optional."""
+        if not self.found.job:
+            raise error
+        self.notes.append(f"{what} left out: {error}")
 
-def find_scope(access: Access, *, jobset: str, namespace: str, pool: str, agent_namespace: str) -> Scope:
-    """If the JobSet's pods cannot be found, this is every host, and their histories must say which ran it."""
-    scope = Scope()
-    members = _find_members(access, scope, jobset, namespace) if jobset else set()
-    if pool:
-        scope.nodes = require_nodes(access, in_pool(pool), f"no node is in the pool {pool}")
-        if members and not members & scope.nodes.keys():
-            # It may have run there before it was restarted elsewhere.
-            scope.jobset = ""
-    elif members:
-        scope.nodes = _with_their_slices(access, members)
-    else:
-        scope.nodes = list_nodes(access, {"labelSelector": TPU_LABEL})
-    _refuse_too_many(scope.nodes)
 
-    everywhere = not (pool or members)
-    for agent in _agents(access, agent_namespace, () if everywhere else scope.nodes):
-        # During an upgrade a node has two.
-        if (everywhere or agent.node in scope.nodes) and (agent.running or agent.node not in scope.agents):
-            scope.agents[agent.node] = agent
-    if not scope.agents:
-        where = f"the namespace {agent_namespace}" if agent_namespace else "any namespace that you may list"
-        raise ClusterError(
-            f"no tpuguard pod runs on those nodes, in {where}. Install the chart, or pass --agent-namespace.",
-            0,
-            "",
+def find_scope(access: Access, wanted: JobId | None, pool: str, agent_namespace: str) -> Scope:
+    """If the job has no pod on a TPU host, this is every host, and their histories must say which ran it."""
+    scope = Scope(look_up(access, wanted) if wanted else Found())
+    job, listing = scope.found.job, scope.found.listing
+    if wanted and not listing.tpu_nodes:
+        why = (
+            "The job has no TPU pod on any node" if scope.found.listed else "You may not list the job's pods"
         )
+        scope.notes.append(f"{why}, so its hosts were found from their histories.")
+    with ThreadPoolExecutor(1) as aside:
+        namespace = (job or wanted or JobId("default", "", "")).namespace
+        listed = aside.submit(list_events, access, namespace, notes := list[str]())
+        members = set(listing.events) - {""}
+        _add_nodes(access, scope, members, pool)
+        scope.kube_events = listed.result()
+    if job and not pool:
+        live = {pod.name: pod.node for pod in listing.pods}
+        if earlier := {node for node, _ in of_a_job(scope.kube_events, job, live, ())} - members - {""}:
+            _add_nodes(access, scope, earlier, "")
+    _refuse_too_many(scope.nodes)
+    _add_agents(access, scope, agent_namespace, everywhere=not (pool or listing.tpu_nodes))
     _refuse_too_many(scope.nodes.keys() | scope.agents.keys())
+    scope.notes += notes
     return scope
 
 
@@ -69,78 +69,52 @@ def _refuse_too_many(nodes: Collection[str]) -> None:
         raise SetupError(f"that is {len(nodes):,} hosts, and the limit is {MOST_HOSTS:,}. Name a --pool.")
 
 
-def _find_members(access: Access, scope: Scope, jobset: str, namespace: str) -> set[str]:
-    """The nodes of the JobSet's TPU pods."""
-    nodes: dict[str, set[str]] = defaultdict(set)
+def _add_nodes(access: Access, scope: Scope, members: set[str], pool: str) -> None:
+    listing = scope.found.listing
     try:
-        for pod in access.items("pods", {"labelSelector": f"{LABELS[JOBSET]}={jobset}"}, namespace):
-            if (node := pod["spec"].get("nodeName")) and _wants_chips(pod):
-                nodes[pod["metadata"]["namespace"]].add(node)
-                scope.failures[node] += _failures(pod, jobset)
+        if pool:
+            scope.nodes = require_nodes(access, in_pool(pool), f"no node is in the pool {pool}")
+            return
+        if not scope.nodes and (not listing.tpu_nodes or listing.restarted):
+            everything = list_nodes(access, {"labelSelector": TPU_LABEL})
+            if not listing.tpu_nodes or len(everything) <= MOST_TO_FIND_A_MOVE:
+                scope.nodes = everything
+        for member in sorted(members):
+            if member not in scope.nodes:
+                scope.nodes |= _with_its_slice(access, member, members)
+        scope.gone |= members - scope.nodes.keys()
     except ClusterError as error:
-        if error.status != HTTPStatus.FORBIDDEN:
+        if pool or error.status != HTTPStatus.FORBIDDEN:
             raise
-        scope.notes.append(
-            "You may not list the JobSet's pods, so its hosts were found from their histories."
-        )
-        return set()
-    if len(nodes) > 1:
-        raise SetupError(f"{jobset} is a JobSet in {', '.join(sorted(nodes))}. Choose one with --namespace.")
-    if not nodes:
-        scope.notes.append(
-            "The JobSet has no TPU pod on any node, so its hosts were found from their histories."
-        )
-        return set()
-    ((namespace, members),) = nodes.items()
-    scope.jobset = f"{namespace}/{jobset}"
-    return members
+        scope.do_without("Nodes are", error)
 
 
-def _wants_chips(pod: Json) -> bool:
-    return bool(pod["spec"].get("resourceClaims")) or any(map(_has_chips, pod["spec"]["containers"]))
-
-
-def _has_chips(container: Json) -> bool:
-    resources = container.get("resources", {})
-    return bool(resources.get("claims")) or TPU_RESOURCE in resources.get("limits", {})
-
-
-def _failures(pod: Json, jobset: str) -> Iterator[Event]:
-    name = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
-    # A log shipper that restarts beside the job is no failure of the job.
-    workers = {container["name"] for container in pod["spec"]["containers"] if _has_chips(container)}
-    statuses = pod.get("status", {}).get("containerStatuses", [])
-    for container in (each for each in statuses if each["name"] in workers):
-        for state in ("lastState", "state"):
-            ended = container.get(state, {}).get("terminated", {})
-            if ended.get("exitCode") and ended.get("finishedAt"):
-                why = f"code {ended['exitCode']} ({ended.get('reason', 'Error')})"
-                message = f"The container {container['name']} of {name} exited with {why}."
-                yield Event(
-                    datetime.fromisoformat(ended["finishedAt"]), "pod_failed", name, message, 1, jobset
-                )
-
-
-def _with_their_slices(access: Access, members: set[str]) -> dict[str, Node]:
+def _with_its_slice(access: Access, member: str, members: set[str]) -> dict[str, Node]:
     """A dead host's pod is soon deleted, so the rest of each member's slice is asked too."""
-    nodes: dict[str, Node] = {}
-    for member in sorted(members):
-        if member in nodes:
-            continue
-        for node in list_nodes(access, named(member)).values():
-            pool = list_nodes(access, in_pool(node.pool)) if node.pool else {member: node}
-            whole = (node.slice_hosts or 1) > 1
-            nodes |= {name: each for name, each in pool.items() if whole or name in members}
-    return nodes
+    if not (node := list_nodes(access, named(member)).get(member)):
+        return {}
+    if node.slice:
+        return list_nodes(access, {"labelSelector": f"{SLICE_LABEL}={node.slice}"})
+    if not (node.pool and node.has_chips):
+        return {member: node}
+    pool = list_nodes(access, in_pool(node.pool))
+    return {name: each for name, each in pool.items() if (node.slice_hosts or 1) > 1 or name in members}
 
 
-def _agents(access: Access, namespace: str, nodes: Collection[str]) -> list[Agent]:
+def _add_agents(access: Access, scope: Scope, namespace: str, *, everywhere: bool) -> None:
+    nodes = () if everywhere else scope.nodes.keys() | (set(scope.found.listing.events) - scope.gone - {""})
     try:
-        if not 0 < len(nodes) <= _FEW_NODES:
-            return find_agents(access, namespace=namespace)
-        lists = fan_out(lambda n: find_agents(access, namespace=namespace, node=n), list(nodes), at_once=8)
-        return [agent for agents in lists for agent in agents]
+        if 0 < len(nodes) <= _FEW_NODES:
+            lists = fan_out(
+                lambda n: find_agents(access, namespace=namespace, node=n), list(nodes), at_once=8
+            )
+            agents = [agent for each in lists for agent in each]
+        else:
+            agents = find_agents(access, namespace=namespace)
     except ClusterError as error:
-        if namespace or error.status != HTTPStatus.FORBIDDEN:
-            raise
-        return _agents(access, USUAL_NAMESPACE, nodes)
+        scope.do_without("The agents are", error)
+        return
+    for agent in agents:
+        # During an upgrade a node has two.
+        if (everywhere or agent.node in nodes) and (agent.running or agent.node not in scope.agents):
+            scope.agents[agent.node] = agent

@@ -1,54 +1,66 @@
-"""Which hosts work together, and when, so that one's failure can explain another's. Pure."""
+"""Which hosts work together, so that one's failure can explain another's. Pure."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
+from tpuguard.model.job import JOBSET, JobId
 from tpuguard.slice.survey import Host, Survey
 
 
+def name_of(job: JobId) -> str:
+    return f"{job.namespace}/{job.name}" if job.kind == JOBSET else str(job)
+
+
 def slices(survey: Survey) -> dict[str, list[Host]]:
-    """By a name for each: a JobSet, or else a pool that is one slice, or else the one host."""
-    if survey.jobset:
-        return {survey.jobset: survey.hosts}
+    """By a name for each: a job, or else a pool that is one slice, or else the one host."""
+    if survey.job:
+        return {name_of(survey.job): survey.hosts}
     pools: dict[str, list[Host]] = defaultdict(list)
     for host in survey.hosts:
-        pools[f"pool {host.pool}" if host.pool and (host.slice_hosts or 1) > 1 else host.node].append(host)
+        pools[_slice_of(host) if (host.slice_hosts or 1) > 1 and host.pool else host.node].append(host)
     found: dict[str, list[Host]] = defaultdict(list)
     for name, hosts in pools.items():
-        # A silent host cannot name its JobSet, but the rest of its pool can.
-        jobsets = Counter(filter(None, (host.jobset for host in hosts)))
-        found[jobsets.most_common(1)[0][0] if jobsets else name] += hosts
+        latest = {host.node: jobs[0] for host in hosts if (jobs := host.jobs)}
+        # A silent host cannot name its job, but the rest of its pool can, unless jobs share the pool.
+        usual = next((job for job, n in Counter(latest.values()).most_common(1) if n > len(latest) / 2), None)
+        for host in hosts:
+            job = latest.get(host.node) if not usual or (host.status and host.status.recent_use) else usual
+            found[name_of(job) if job else name].append(host)
     return found
 
 
-def in_step(host: Host) -> str:
-    """A key that hosts of one JobSet share if they run in step. Its replicas may be independent.
+def _slice_of(host: Host) -> str:
+    return f"slice {host.slice}" if host.slice else f"pool {host.pool}"
 
-    Pools of two hosts are too small to be judged alone, so they are taken together.
+
+def in_step(hosts: Sequence[Host]) -> dict[str, str]:
+    """By node, a key that hosts of one job share if they run in step. A job's replicas may be independent.
+
+    Slices of two hosts are too small to be judged alone, so they are taken together. So are the parts of a
+    slice that spans pools.
     """
-    if host.slice_hosts == 1:
-        return host.node
-    return f"pool {host.pool}" if (host.slice_hosts or 0) > 2 else ""
+    parts = {name for name, _, _ in _short(hosts)}
+
+    def key(host: Host) -> str:
+        if not host.has_chips or (host.slice_hosts == 1 and not host.slice):
+            return host.node
+        whole = host.slice or ((host.slice_hosts or 0) > 2 and host.pool not in parts)
+        return _slice_of(host) if whole else ""
+
+    return {host.node: key(host) for host in hosts}
 
 
-def short_pools(hosts: Sequence[Host]) -> Iterator[tuple[str, int, int]]:
+def short_pools(hosts: Sequence[Host]) -> list[tuple[str, int, int]]:
     """Each pool that lacks nodes, with how many it has and how many its slice needs."""
-    sizes = Counter(host.pool for host in hosts)
-    for pool, wanted in {host.pool: host.slice_hosts for host in hosts if host.pool}.items():
-        if wanted and sizes[pool] < wanted:
-            yield pool, sizes[pool], wanted
+    short, totals = list(_short(hosts)), Counter[int]()
+    for _, size, wanted in short:
+        totals[wanted] += size
+    # Pools that add up to a slice are the parts of one.
+    return [(pool, size, wanted) for pool, size, wanted in short if totals[wanted] % wanted]
 
 
-def restarts(hosts: Sequence[Host]) -> Iterator[datetime]:
-    """Each time that a job started after one had ended on most of these hosts."""
-    marks = ((e, host.node) for host in hosts for e in host.events if e.is_start or e.kind == "job_end")
-    ended: set[str] = set()
-    for event, node in sorted(marks, key=lambda mark: mark[0].time):
-        if not event.is_start:
-            ended.add(node)
-        elif node in ended and len(ended) > len(hosts) / 2:
-            yield event.time
-            ended.clear()
-        else:
-            ended.discard(node)
+def _short(hosts: Sequence[Host]) -> Iterator[tuple[str, int, int]]:
+    sizes = Counter(host.slice or host.pool for host in hosts)
+    for name, host in {host.slice or host.pool: host for host in hosts if host.pool}.items():
+        if (size := host.slice_nodes or sizes[name]) < (host.slice_hosts or 0):
+            yield name, size, host.slice_hosts or 0

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from tpuguard.slice.findings import Finding, Weight
+from tpuguard.model.job import JobId
+from tpuguard.slice import causes
+from tpuguard.slice.fact import Fact
 from tpuguard.slice.slices import in_step
 from tpuguard.slice.survey import Host
 
@@ -20,15 +22,16 @@ LEAST_GAP = 0.10
 SPREADS = 5
 
 
-def stragglers(hosts: Sequence[Host]) -> Iterator[tuple[Host, Finding]]:
-    groups = defaultdict(list)
-    for host in hosts:
-        groups[in_step(host)].append(host)
+def stragglers(hosts: Sequence[Host], job: JobId | None) -> Iterator[Fact]:
+    groups, keys = defaultdict(list), in_step(hosts)
+    # The readings are those of the job that a host runs now.
+    for host in (each for each in hosts if not job or each.jobs[:1] in ([job], [])):
+        groups[keys[host.node]].append(host)
     for group in groups.values():
         yield from _apart(group)
 
 
-def _apart(hosts: Sequence[Host]) -> Iterator[tuple[Host, Finding]]:
+def _apart(hosts: Sequence[Host]) -> Iterator[Fact]:
     named: set[str] = set()
     for metric, words in _METRICS.items():
         series = [(host, host.status.recent_use.get(metric, [])) for host in hosts if host.status]
@@ -47,15 +50,10 @@ def _apart(hosts: Sequence[Host]) -> Iterator[tuple[Host, Finding]]:
                 apart = sum(sign * (value - middle) > gap for value, (middle, gap) in pairs)
                 if apart >= READINGS_APART and host.node not in named:
                     named.add(host.node)
-                    yield host, _finding(host, words, median(own), usual, busier=sign > 0)
+                    yield _fact(host, words, median(own), usual, busier=sign > 0)
 
 
-def _finding(host: Host, words: str, own: float, usual: float, *, busier: bool) -> Finding:
+def _fact(host: Host, words: str, own: float, usual: float, *, busier: bool) -> Fact:
     meaning = "The others may be waiting for its chips." if busier else "Its chips may be waiting for input."
-    look_at = "throttling in `tpuguard status`" if busier else "its CPU, disk and network"
-    return Finding(
-        "Straggler",
-        Weight.SLOW,
-        f"Its {words} stays near {own:.0%}, and that of the slice near {usual:.0%}. {meaning}",
-        f"Look at {look_at} on {host.node}, and compare it with another host in `tpuguard profile`.",
-    )
+    text = f"Its {words} stays near {own:.0%}, and that of the slice near {usual:.0%}. {meaning}"
+    return Fact(causes.STRAGGLER, host.node, text)

@@ -4,42 +4,57 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from tpuguard.slice.findings import Weight
-from tpuguard.slice.report import Report, some_of
+from tpuguard.slice.causes import Weight
+from tpuguard.slice.report import Ending, Report, some_of
 from tpuguard.slice.suspects import Order, Suspect
 from tpuguard.slice.timeline import Line
 
 MOST_SUSPECTS = 10
 MOST_LINES = 30
+MOST_ATTEMPTS = 10
 # Of more hosts than this with the same finding, only the first is shown in full.
 _MOST_ALIKE = 3
 _ORDERS = {Order.FIRST: "failed first", Order.TIED: "failed first, at the same moment as others"}
 _WEIGHTS = {Weight.SILENT: "is silent", Weight.SLOW: "is out of step", Weight.UNSEEN: "cannot be seen"}
-_WEIGHTS |= {Weight.FAULT: "has a fault"}
+_WEIGHTS |= {Weight.FAULT: "has a fault", Weight.EARLY: "ended early", Weight.PAST: "had a fault"}
 _FOLDED = {"job_start": "The job started.", "job_end": "The job ended, or closed its chips."}
 
 
 def lines(report: Report) -> Iterator[str]:
     survey = report.survey
     hosts = f"{len(survey.hosts):,} host{'s' * (len(survey.hosts) != 1)}"
+    heard = f"the logs of {hosts}" if survey.from_logs else f"{report.answered:,} of {hosts} answered"
+    yield from (report.verdict.summary, "")
     yield (
-        f"{survey.scope}: {report.answered:,} of {hosts} answered. "
+        f"{survey.scope}: {heard}. "
         f"Last {_span(survey.since_seconds)}, up to {survey.time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC."
     )
     yield from (f"Note: {note}" for note in report.notes)
     yield ""
-    yield from _suspects(report.suspects, survey.time) if report.suspects else ["No suspect."]
+    if report.suspects:
+        yield from _suspects(report)
+    else:
+        yield "No suspect."
+        for fact in report.verdict.facts[:1]:
+            yield f"  {_when(fact.onset, survey.time)}{fact.text}"
     for name, nodes in report.affected.items():
         what = "a failed pod" if name == "PodFailed" else name
         meaning = "They show no fault of their own." if report.suspects else "No host stands out."
         yield f"{'Followed' if report.suspects else 'But'}: {some_of(nodes)} had {what}. {meaning}"
+    yield from _attempts(report.attempts, survey.time)
     yield from _timeline([line for line in report.timeline if not line.routine], survey.time)
+    if step := report.next_step:
+        yield from ("", f"Next: {step}")
 
 
-def _suspects(suspects: Sequence[Suspect], now: datetime) -> Iterator[str]:
+def _suspects(report: Report) -> Iterator[str]:
+    suspects, physical_hosts = (
+        report.suspects,
+        {host.node: host.physical_host for host in report.survey.hosts},
+    )
     alike: dict[object, list[Suspect]] = defaultdict(list)
     for suspect in suspects:
-        alike[suspect.order, suspect.weight, suspect.findings[0].kind].append(suspect)
+        alike[suspect.order, suspect.weight, suspect.facts[0].sign.kind].append(suspect)
     folded = {group[0].node: group[1:] for group in alike.values() if len(group) > _MOST_ALIKE}
     hidden = {each.node for rest in folded.values() for each in rest}
     shown = [suspect for suspect in suspects if suspect.node not in hidden]
@@ -48,16 +63,31 @@ def _suspects(suspects: Sequence[Suspect], now: datetime) -> Iterator[str]:
     for number, suspect in enumerate(shown[:MOST_SUSPECTS], 1):
         where = f" ({suspect.slice})" if several_slices and suspect.slice != suspect.node else ""
         yield f"  {number}. {suspect.node}{where} {_standing(suspect)}"
-        times = Counter(finding.kind for finding in suspect.findings)
-        for finding in (next(f for f in suspect.findings if f.kind == kind) for kind in times):
-            when = f"{_clock(finding.onset, now)} " if finding.onset else ""
-            again = f" This happened {times[finding.kind]} times." if times[finding.kind] > 1 else ""
-            yield f"     {when}{finding.kind}: {finding.evidence}{again}"
-        yield f"     Next: {suspect.findings[0].next_step}"
+        times = Counter(fact.sign.kind for fact in suspect.facts)
+        for kind, count in times.items():
+            fact = next(each for each in suspect.facts if each.sign.kind == kind)
+            again = f" This happened {count} times." if count > 1 else ""
+            yield f"     {_when(fact.onset, report.survey.time)}{kind}: {fact.text}{again}"
+        if physical_host := physical_hosts[suspect.node]:
+            yield f"     Physical host, for Google's support: {physical_host}"
         if rest := folded.get(suspect.node):
             yield f"     The same finding: {some_of([each.node for each in rest])}."
     if more := sum(1 + len(folded.get(each.node, ())) for each in shown[MOST_SUSPECTS:]):
         yield f"  {more:,} more are in --output json."
+
+
+def _attempts(attempts: Sequence[Ending], now: datetime) -> Iterator[str]:
+    if len(attempts) < 2:
+        return
+    yield from ("", "Attempts")
+    if (hidden := len(attempts) - MOST_ATTEMPTS) > 0:
+        yield f"  {hidden:,} earlier ones are in --output json."
+    for number, each in list(enumerate(attempts, 1))[-MOST_ATTEMPTS:]:
+        yield f"  {number}. {_when(each.start, now)}{each.summary[0].upper()}{each.summary[1:]}."
+
+
+def _when(time: datetime | None, now: datetime) -> str:
+    return f"{_clock(time, now)} " if time else ""
 
 
 def _standing(suspect: Suspect) -> str:
@@ -77,7 +107,7 @@ def _timeline(timeline: Sequence[Line], now: datetime) -> Iterator[str]:
             if number == MOST_LINES // 2:
                 yield f"  ...       {len(timeline) - MOST_LINES:,} more lines are in --output json."
             continue
-        who, message = some_of(list(line.nodes)), line.message
+        who, message = some_of(list(line.nodes)) or "no host", line.message
         if len(line.nodes) > 1 and line.kind in _FOLDED and not line.found_running:
             message = _FOLDED[line.kind]
         elif line.varied:
@@ -85,7 +115,7 @@ def _timeline(timeline: Sequence[Line], now: datetime) -> Iterator[str]:
         if line.kind == "alert":
             message = f"{line.subject}: {message}"
         took = (line.until - line.time).total_seconds()
-        often = f", {line.count:,} times" if line.count > len(line.nodes) else ""
+        often = f", {line.count:,} times" if line.count > max(1, len(line.nodes)) else ""
         over = f", over {_span(took)}" if took >= 1 else ""
         yield f"  {_clock(line.time, now)}  {who}{often}{over}: {message}"
 

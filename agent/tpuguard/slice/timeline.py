@@ -4,8 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from tpuguard.kube.pod_events import PENDING
+from tpuguard.model.alerts import RUNTIME_UNAVAILABLE, VBAR_AGENT_CRASHED
+from tpuguard.model.events import Kind
 from tpuguard.model.state import Hold
-from tpuguard.slice.survey import Event, Host, jobset_of
+from tpuguard.slice.slices import name_of
+from tpuguard.slice.survey import Event, Host
 
 # Hosts ask their jobs every 30 s, so they may notice one thing that far apart.
 FOLD_SECONDS = 35.0
@@ -36,21 +40,30 @@ class Line:
 
 
 def is_routine(event: Event) -> bool:
-    if event.kind == "hold":
+    if event.kind == Kind.HOLD:
         return set(event.subject.split()) <= _USUAL_HOLDS
     # The crash has an event of its own, with more in it.
-    return event.kind in ("reset", "started") or event.subject in ("RuntimeUnavailable", "VbarAgentCrashed")
+    usual_alert = event.subject in (RUNTIME_UNAVAILABLE.name, VBAR_AGENT_CRASHED.name)
+    return (
+        usual_alert or event.kind in (Kind.RESET, Kind.STARTED, Kind.POD_STARTED) or event.reason == PENDING
+    )
 
 
 def timeline(slices: Mapping[str, Sequence[Host]]) -> list[Line]:
     lines = []
     for name, hosts in slices.items():
-        latest: dict[tuple[str, str, bool], Line] = {}
+        latest: dict[tuple[object, ...], Line] = {}
         for event, node in sorted(((e, h.node) for h in hosts for e in h.events), key=lambda p: p[0].time):
-            subject = jobset_of(event) or event.subject
-            # Pods outside a JobSet have different names, and still start and end together.
-            unnamed = event.kind in ("job_start", "job_end") and not event.jobset
-            key = (event.kind, "" if unnamed else subject, event.is_start)
+            # Pods have different names, and still start and end together.
+            of_a_pod = event.kind.startswith(("job_", "pod_"))
+            subject = name_of(event.job) if of_a_pod and event.job else event.subject
+            key = (
+                event.kind,
+                event.job if of_a_pod else subject,
+                event.is_start,
+                event.reason,
+                event.exit_code,
+            )
             line = latest.get(key)
             within = CRASH_FOLD_SECONDS if event.kind == "vbar_agent_crash" else FOLD_SECONDS
             if not line or (event.time - line.until).total_seconds() > within:
@@ -61,6 +74,7 @@ def timeline(slices: Mapping[str, Sequence[Host]]) -> list[Line]:
                 lines.append(line)
                 latest[key] = line
             line.until, line.count = event.time, line.count + event.count
-            line.nodes[node] = None
+            if node:
+                line.nodes[node] = None
             line.varied |= event.message != line.message
     return sorted(lines, key=lambda line: line.time)

@@ -2,13 +2,14 @@
 
 import json
 import threading
+from collections.abc import Callable
 
 import click
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from tpuguard.agents.client import Client
+from tpuguard.agents.client import Status
 from tpuguard.process.errors import UnreachableError, error_line
 from tpuguard.process.signals import stop_on_signals
 from tpuguard.status.view import view
@@ -16,17 +17,17 @@ from tpuguard.status.view import view
 WATCH_PERIOD = 2.0
 
 
-def show(client: Client, output: str, *, watch: bool) -> None:
+def show(ask: Callable[[], Status], output: str, *, watch: bool) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     if not watch:
-        _show_once(client, console, output)
+        _show_once(ask, console, output)
     elif console.is_terminal and output == "text":
-        _watch_in_place(client, console, stop_on_signals())
+        _watch_in_place(ask, console, stop_on_signals())
     else:
         stop = stop_on_signals()
         while not stop.is_set():
             try:
-                _show_once(client, console, output)
+                _show_once(ask, console, output)
             except UnreachableError as error:
                 click.echo(error_line(error), err=True)
             if output == "text":
@@ -34,18 +35,18 @@ def show(client: Client, output: str, *, watch: bool) -> None:
             stop.wait(WATCH_PERIOD)
 
 
-def _show_once(client: Client, console: Console, output: str) -> None:
+def _show_once(ask: Callable[[], Status], console: Console, output: str) -> None:
     if output == "json":
-        click.echo(json.dumps(client.status()))
+        click.echo(json.dumps(ask()))
     else:
-        console.print(view(client.status()))
+        console.print(view(ask()))
 
 
-def _watch_in_place(client: Client, console: Console, stop: threading.Event) -> None:
+def _watch_in_place(ask: Callable[[], Status], console: Console, stop: threading.Event) -> None:
     with Live(console=console, auto_refresh=False) as live:
         while not stop.is_set():
             try:
-                live.update(view(client.status()), refresh=True)
+                live.update(view(ask()), refresh=True)
             except UnreachableError as error:
                 # The old numbers must not stay on the screen.
                 live.update(Text(error_line(error), style="red"), refresh=True)

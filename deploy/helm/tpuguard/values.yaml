@@ -91,7 +91,8 @@ serviceAccount:
   name: ""
   annotations: {}
 
-# What an operator needs for `tpuguard slice`: to list nodes and pods, and to get pods/proxy in this namespace.
+# What an operator needs for `tpuguard slice`: to list nodes, pods, Events, Jobs and JobSets, and to get
+# pods/proxy in this namespace.
 sliceRole:
   create: false
   # Who gets it, as in [{kind: Group, name: oncall@example.com}]. A ServiceAccount needs its namespace too.

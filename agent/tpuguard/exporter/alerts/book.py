@@ -12,6 +12,7 @@ from tpuguard.exporter.alerts.catalogue import CHECKS
 from tpuguard.exporter.alerts.check import Check, Finding
 from tpuguard.exporter.snapshot import Snapshot
 from tpuguard.model.alerts import Alert
+from tpuguard.model.job import JobId
 from tpuguard.process.log import Notice, Severity
 
 FLAP_INTERVALS = 20
@@ -37,6 +38,12 @@ class Entry:
     occurrences: int = 0
     workload: str = ""
     facts: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def job(self) -> JobId | None:
+        keys = ("namespace", "job_kind", "job_name")
+        return JobId(*(self.facts[key] for key in keys)) if "job_name" in self.facts else None
+
     # It was firing under the last exporter, and this one's log has yet to say so.
     inherited: bool = False
 

@@ -6,14 +6,18 @@ from dataclasses import dataclass, field, replace
 from tpuguard.exporter.alerts.book import Book
 from tpuguard.exporter.crashes import End
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.model.alerts import ALERTS
-from tpuguard.model.events import Event, Kind
+from tpuguard.kube.pod_events import PENDING, UNDATED
+from tpuguard.model.alerts import ALERTS, UNGUARDED_COLLECTOR
+from tpuguard.model.events import Event, Kind, about
+from tpuguard.model.job import JobId
 from tpuguard.model.state import Hold
 from tpuguard.process.text import printable
 
 MAX_TEXT_BYTES = 640
 # Looks are a second apart. An end that is known less closely than this has its earliest time stated.
 _EXACT_SECONDS = 3.0
+# A collector often ends with the job that its crash killed, before that crash has been judged.
+_COLLECTOR_REMEMBERED = 60.0
 
 
 @dataclass(frozen=True)
@@ -26,20 +30,30 @@ class Seen:
     holds: str = ""
     # By a holder's key: its job's name and JobSet.
     holders: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    # By a job's name: its identity and its pod.
+    jobs: Mapping[str, tuple[JobId, str]] = field(default_factory=dict)
+    # A key for each event of the node's pods that has been recorded.
+    pod_events: frozenset[str] = frozenset()
     # By the alert's name, a space and its subject: that name, and its first message.
     alerts: Mapping[str, str] = field(default_factory=dict)
     messages: Mapping[str, str] = field(default_factory=dict)
     collectors: frozenset[str] = frozenset()
     # The last look that was judged with the jobs in sight. That it moves on is no news.
     watched_at: float | None = field(default=None, compare=False)
+    # By the alert's message: when each collector was last seen unguarded.
+    unguarded: Mapping[str, float] = field(default_factory=dict, compare=False)
 
 
 def gap(earliest: float, time: float, why: str = "tpuguard was not watching") -> Event:
     return Event(time, Kind.GAP, "", f"{why}, so events may be missing.", earliest=earliest)
 
 
-def events(last: Seen, snapshot: Snapshot, book: Book, crashes: Sequence[End]) -> tuple[Seen, list[Event]]:
-    seen, found = last, [_crash(each) for each in crashes]
+def events(
+    last: Seen, snapshot: Snapshot, book: Book, crashes: Sequence[End], booted: float
+) -> tuple[Seen, list[Event]]:
+    """`booted` is by the wall clock, by which Kubernetes dates what happens to pods."""
+    seen = last = replace(last, unguarded=_unguarded(last, snapshot, book))
+    found = [_crash(each, last) for each in crashes]
     if snapshot.sees_jobs:
         report, time = snapshot.sensor.report, snapshot.look.time
         if last.sensor != report.started_at:
@@ -49,6 +63,7 @@ def events(last: Seen, snapshot: Snapshot, book: Book, crashes: Sequence[End]) -
         seen = replace(last, sensor=report.started_at, resets=snapshot.tally.resets, holds=holds)
         # The look may be older than this watch, and must not pass for the start of another gap.
         seen = replace(seen, holders=_holders(last, snapshot), watched_at=max(time, snapshot.watched_since))
+        seen = replace(seen, jobs=_identities(last, seen, snapshot))
         changes = [*_jobs(last, seen, time), *_host(last, seen, time)]
         if last.watched_at is not None and last.watched_at < snapshot.watched_since:
             found.append(gap(last.watched_at, snapshot.now))
@@ -56,7 +71,40 @@ def events(last: Seen, snapshot: Snapshot, book: Book, crashes: Sequence[End]) -
         found += changes
     seen, of_collectors = _collectors(seen, snapshot)
     seen, of_alerts = _alerts(seen, snapshot, book)
-    return seen, [_bounded(event) for event in (*found, *of_collectors, *of_alerts)]
+    seen, of_pods = _pods(seen, snapshot, booted)
+    return seen, [_bounded(event) for event in (*found, *of_pods, *of_collectors, *of_alerts)]
+
+
+def _unguarded(last: Seen, snapshot: Snapshot, book: Book) -> Mapping[str, float]:
+    recent = {
+        text: time for text, time in last.unguarded.items() if snapshot.now - time < _COLLECTOR_REMEMBERED
+    }
+    entries = (entry for (check, _), entry in book.entries.items() if check.alert is UNGUARDED_COLLECTOR)
+    now = {_cut(entry.message): snapshot.now for entry in entries if entry.message and entry.applies}
+    return dict(list((recent | now).items())[-3:])
+
+
+def _pods(last: Seen, snapshot: Snapshot, booted: float) -> tuple[Seen, list[Event]]:
+    cluster = snapshot.cluster
+    if cluster.pods is None:
+        return last, []
+    now = {
+        f"{pod.uid} {event.kind} {event.container} {event.reason} {event.time:.0f}": event
+        for pod in (*cluster.deleted_pods, *cluster.pods)
+        for event in pod.events
+        if event.reason != PENDING and (event.time == UNDATED or event.time > booted)
+    }
+    return replace(last, pod_events=frozenset(now)), [
+        replace(event, time=snapshot.now if event.time == UNDATED else event.time - booted, detail=None)
+        for key, event in now.items()
+        if key not in last.pod_events
+    ]
+
+
+def _identities(last: Seen, seen: Seen, snapshot: Snapshot) -> Mapping[str, tuple[JobId, str]]:
+    workloads = {result.job.name: result.job.workload for result in snapshot.jobs}
+    known = {**last.jobs, **{name: (each.job, each.pod) for name, each in workloads.items() if each.job}}
+    return {name: known[name] for name, _ in seen.holders.values() if name in known}
 
 
 def _holders(last: Seen, snapshot: Snapshot) -> Mapping[str, tuple[str, str]]:
@@ -74,11 +122,13 @@ def _holders(last: Seen, snapshot: Snapshot) -> Mapping[str, tuple[str, str]]:
 
 def _jobs(last: Seen, seen: Seen, time: float) -> Iterator[Event]:
     for name, jobset in dict.fromkeys(last.holders[key] for key in last.holders if key not in seen.holders):
-        yield Event(time, Kind.JOB_END, name, f"{name} ended, or closed its chips.", jobset=jobset)
+        end = Event(time, Kind.JOB_END, name, f"{name} ended, or closed its chips.", jobset=jobset)
+        yield about(end, *last.jobs.get(name, (None, "")))
     older = last.sensor is None
     for name, jobset in dict.fromkeys(seen.holders[key] for key in seen.holders if key not in last.holders):
         message = f"{name} was already running." if older else f"{name} started."
-        yield Event(time, Kind.JOB_START, name, message, jobset=jobset, already_running=older)
+        start = Event(time, Kind.JOB_START, name, message, jobset=jobset, already_running=older)
+        yield about(start, *seen.jobs.get(name, (None, "")))
 
 
 def _host(last: Seen, seen: Seen, time: float) -> Iterator[Event]:
@@ -88,7 +138,7 @@ def _host(last: Seen, seen: Seen, time: float) -> Iterator[Event]:
         yield Event(time, Kind.HOLD, seen.holds, f"Not reading: {seen.holds}." if seen.holds else "Reading.")
 
 
-def _crash(end: End) -> Event:
+def _crash(end: End, last: Seen) -> Event:
     used, limit = (end.memory.working_set, end.memory.limit) if end.memory else (None, None)
     figure = "" if used is None else f" It last used {used >> 20}{f' of {limit >> 20}' if limit else ''} MiB."
     return Event(
@@ -100,6 +150,7 @@ def _crash(end: End) -> Event:
         memory_limit_bytes=limit,
         earliest=end.earliest if end.time - end.earliest > _EXACT_SECONDS else None,
         reason=end.reason or None,
+        detail=" ".join(last.unguarded) or None,
     )
 
 
@@ -119,13 +170,13 @@ def _collectors(last: Seen, snapshot: Snapshot) -> tuple[Seen, list[Event]]:
 
 def _alerts(last: Seen, snapshot: Snapshot, book: Book) -> tuple[Seen, list[Event]]:
     now = {
-        f"{check.alert.name} {subject}": (check.alert.name, entry.message, entry.since)
+        f"{check.alert.name} {subject}": (check.alert.name, entry.message, entry)
         for (check, subject), entry in book.entries.items()
         if entry.message
     }
     found = [
-        Event(since, Kind.ALERT, name, text)
-        for key, (name, text, since) in now.items()
+        about(Event(entry.since, Kind.ALERT, name, text), entry.job)
+        for key, (name, text, entry) in now.items()
         if key not in last.alerts
     ]
     ended = (name for key, name in last.alerts.items() if key not in now and name in ALERTS)
@@ -135,7 +186,8 @@ def _alerts(last: Seen, snapshot: Snapshot, book: Book) -> tuple[Seen, list[Even
 
 
 def _bounded(event: Event) -> Event:
-    return replace(event, subject=_cut(event.subject), message=_cut(event.message))
+    detail = event.detail and _cut(event.detail)
+    return replace(event, subject=_cut(event.subject), message=_cut(event.message), detail=detail)
 
 
 def _cut(text: str) -> str:

@@ -44,7 +44,7 @@ class Record:
 
 
 # The folder has room for this twice over, as it must while the file is being replaced.
-HISTORY = StateFile("exporter", "history.json", Record, 2 * 2**20)
+HISTORY = StateFile("exporter", "history.json", Record, 3 * 2**20)
 
 
 class History:
@@ -77,18 +77,20 @@ class History:
         self._saved_at = now - booted
         self._watching = False
 
-    def update(self, snapshot: Snapshot, book: Book, crashes: Sequence[End]) -> None:
+    def update(self, snapshot: Snapshot, book: Book, crashes: Sequence[End]) -> list[Event]:
+        """Returns the events that are new."""
         wall, booted = self._times()
         last = _by_this_clock(self.record, booted)
-        seen, new = events(last.seen, snapshot, book, crashes)
+        seen, new = events(last.seen, snapshot, book, crashes, booted)
+        new = [_moved(replace(each, time=max(0, min(each.time, snapshot.now))), booted) for each in new]
         record = replace(last, seen=seen, ledger=snapshot.ledger)
         if new:
-            timed = (_moved(replace(each, time=max(0, min(each.time, snapshot.now))), booted) for each in new)
-            kept = [each for each in (*last.events, *timed) if wall - each.time < KEPT_SECONDS]
+            kept = [each for each in (*last.events, *new) if wall - each.time < KEPT_SECONDS]
             record = _within_limits(replace(record, events=tuple(sorted(kept, key=lambda e: e.time))))
         if record != self.record or snapshot.now - self._saved_at >= SAVE_SECONDS:
             self.to_save, self._saved_at = record, snapshot.now
         self.record, self._watching = record, snapshot.sees_jobs
+        return new
 
     def document(self, node: str, since: float | None) -> dict[str, Any]:
         """Keys may be added within a version, and never change or go."""

@@ -9,6 +9,7 @@ from tpuguard.model.settings import label_name
 Labels = dict[str, str]
 
 WORKLOAD_LABELS = ("workload_namespace", "workload_pod", "workload_container", "workload_jobset", "slurm_job")
+JOB_LABELS = ("workload_kind", "workload_name")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Workload:
     def all_labels(self) -> Labels:
         fixed = (self.namespace, self.pod, self.container, self.jobset, self.slurm_job)
         return dict(zip(WORKLOAD_LABELS, fixed, strict=True)) | self.chosen_labels
+
+    @property
+    def info_labels(self) -> Labels:
+        """Only tpu_workload_info and /status name the job, so that the other series keep their labels."""
+        return self.all_labels | dict(zip(JOB_LABELS, self.job[1:] if self.job else ("", ""), strict=True))
 
     @property
     def chosen_labels(self) -> Labels:

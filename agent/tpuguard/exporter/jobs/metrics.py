@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tpuguard.exporter.histogram import Histogram, HistogramKind
 from tpuguard.exporter.jobs.chip_use import Use
-from tpuguard.exporter.jobs.identity import WORKLOAD_LABELS, Workload
+from tpuguard.exporter.jobs.identity import JOB_LABELS, WORKLOAD_LABELS, Workload
 from tpuguard.exporter.jobs.results import JobResult
 from tpuguard.exporter.jobs.table import COUNTERS, CounterKind, Fact
 from tpuguard.exporter.metric import Metric, Series, single
@@ -68,8 +68,8 @@ JOB_METRICS = (
     Metric(
         "tpu_workload_info",
         "1 for each job that holds or was given this node's chips.",
-        WORKLOAD_LABELS,
-        lambda s: [(workload.all_labels, 1) for workload in s.workloads],
+        (*WORKLOAD_LABELS, *JOB_LABELS),
+        lambda s: [(workload.info_labels, 1) for workload in s.workloads],
     ),
     Metric(
         "tpu_device_workload_info",

@@ -2,8 +2,9 @@
 {{- $name := print (include "tpuguard.clusterName" .) ":slice" -}}
 {{- /* The proxy reaches any port of a pod, so it is given in the release's namespace alone. */ -}}
 {{- $roles := dict
-  "ClusterRole" (dict "nodes" "list" "pods" "list")
+  "ClusterRole" (dict "nodes" "list" "pods" "list" "events" "list" "jobs" "list" "jobsets" "list")
   "Role" (dict "pods" "list" "pods/proxy" "get") -}}
+{{- $groups := dict "jobs" "batch" "jobsets" "jobset.x-k8s.io" -}}
 {{- range $kind, $verbs := $roles }}
 {{- $metadata := dict "name" $name "labels" (include "tpuguard.labels" $ | fromYaml) }}
 {{- if eq $kind "Role" }}{{ $_ := set $metadata "namespace" $.Release.Namespace }}{{ end }}
@@ -14,7 +15,7 @@ metadata:
   {{- toYaml $metadata | nindent 2 }}
 rules:
   {{- range $resource, $verb := $verbs }}
-  - apiGroups: [""]
+  - apiGroups: [{{ get $groups $resource | quote }}]
     resources: [{{ $resource }}]
     verbs: [{{ $verb }}]
   {{- end }}

@@ -1,9 +1,9 @@
-"""Each check of the host and of the servers that the agent talks to, in the order that they are shown."""
+"""The checks of `tpuguard doctor` and /doctor: of the host, and of the servers that the agent talks to."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum, auto
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tpuguard.exporter.alerts.of_collectors import describe
 from tpuguard.exporter.snapshot import Snapshot
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tpuguard.exporter.cluster.connection import Connection
 
 _PRIVILEGES = "Run as root, with the capabilities SYS_PTRACE and DAC_READ_SEARCH and no AppArmor profile."
+_GRANT = "Grant that to the agent's service account. The chart does with rbac.create=true."
 _MOUNT_PROC = f"Mount the host's /proc (see {setting('--host-root')})."
 
 
@@ -32,6 +33,46 @@ class Finding:
     result: Result
     detail: str
     fix: str = ""
+
+
+def document(findings: Sequence[Finding]) -> dict[str, Any]:
+    """Keys may be added within a version, and never change or go."""
+    failed = any(finding.result is Result.FAIL for finding in findings)
+    return {"version": 1, "ok": not failed, "checks": list(map(asdict, findings))}
+
+
+def of_the_host(snapshot: Snapshot, reach: Reach | None, permissions: Finding) -> Iterator[Finding]:
+    for check in (chips, procfs, holders, vbar_agent):
+        yield check(snapshot)
+    yield socket(snapshot, reach)
+    yield permissions
+    yield from collectors(snapshot)
+
+
+def through_the_sensor(snapshot: Snapshot, permissions: Finding) -> Iterator[Finding]:
+    yield sensor(snapshot)
+    if snapshot.sensor.problem:
+        yield permissions
+        return
+    reach = None
+    if latest := snapshot.sensor.report.reach:
+        reach = replace(latest.value, detail=f"{snapshot.now - latest.time:.0f}s ago: {latest.value.detail}")
+    yield from of_the_host(snapshot, reach, permissions)
+
+
+def of_a_running_agent(snapshot: Snapshot) -> dict[str, Any]:
+    """Anybody may ask for this, so it goes by the refusals that the agent has met, and makes no request."""
+    cluster, permissions = snapshot.cluster, Finding("RBAC", Result.OK, "No request has been refused.")
+    if not cluster.watched:
+        permissions = Finding("RBAC", Result.SKIP, "Running without Kubernetes.")
+    elif cluster.forbidden:
+        permissions = Finding(
+            "RBAC", Result.FAIL, f"The agent may not {', '.join(cluster.forbidden)}.", _GRANT
+        )
+    elif cluster.outage:
+        fix = "Check the API server and the path to it."
+        permissions = Finding("RBAC", Result.FAIL, f"It cannot be checked: {cluster.outage}.", fix)
+    return document(list(through_the_sensor(snapshot, permissions)))
 
 
 def sensor(snapshot: Snapshot) -> Finding:
@@ -129,8 +170,7 @@ def rbac(settings: Settings, kubernetes: "Connection | None") -> Finding:
 
     try:
         if missing := missing_permissions(kubernetes.api, settings):
-            fix = "Grant that to the agent's service account. The chart does with rbac.create=true."
-            return Finding("RBAC", Result.FAIL, f"The agent may not {', '.join(missing)}.", fix)
+            return Finding("RBAC", Result.FAIL, f"The agent may not {', '.join(missing)}.", _GRANT)
         kubernetes.pods.list()
         kubernetes.nodes.list()
     except ApiError as error:

@@ -1,0 +1,61 @@
+"""A job's facts, split at each restart. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from tpuguard.slice import causes
+from tpuguard.slice.causes import Part
+from tpuguard.slice.fact import ALWAYS, NEVER, Fact
+from tpuguard.slice.names import stem
+from tpuguard.slice.survey import Host
+
+# Each of these shows that a pod has come to a host.
+ARRIVALS = (causes.STARTED, causes.OPENED, causes.PENDING, causes.BLOCKED, causes.INIT_FAILED, causes.REFUSED)
+# The last host to leave one attempt may do so this long after the next has begun.
+_LATE_LEAVER = timedelta(seconds=60)
+
+
+@dataclass
+class Attempt:
+    start: datetime = ALWAYS
+    end: datetime = NEVER
+    # Those that began in it, oldest first.
+    facts: list[Fact] = field(default_factory=list)
+    # The nodes on which a pod has arrived, and those that have been left since, with their pods' stems.
+    came: set[str] = field(default_factory=set)
+    left: dict[str, str] = field(default_factory=dict)
+
+
+def is_an_end(fact: Fact) -> bool:
+    """Whether a pod, or a process that had chips, stopped running."""
+    if fact.sign in (causes.ENDED, causes.COMPLETED) or fact.sign.part is Part.ERROR:
+        return bool(fact.node)
+    return (
+        bool(fact.node and fact.pod)
+        and (fact.sign.hurts or fact.sign is causes.REBOOTED)
+        and fact.sign is not causes.REFUSED
+    )
+
+
+def attempts_of(facts: Sequence[Fact], hosts: Sequence[Host]) -> list[Attempt]:
+    """A new one begins when a pod arrives in the place of an earlier one, after most hosts have been left."""
+    pools, found = {host.node: host.pool for host in hosts}, [Attempt()]
+    size = sum(host.has_chips for host in hosts)
+    for fact in sorted((each for each in facts if each.onset), key=lambda each: each.time):
+        now, arrives = found[-1], fact.sign in ARRIVALS and bool(fact.node)
+        # If its start is older than what we know, all of the hosts are taken to have been part of it.
+        if arrives and len(now.left) > (len(now.came | now.left.keys()) if now.came else size) / 2:
+            moved = pools[fact.node] not in {pools[node] for node in now.left}
+            if moved or fact.node in now.left or (fact.pod and stem(fact.pod) in now.left.values()):
+                now.end = fact.time
+                found.append(now := Attempt(fact.time))
+        elif len(found) > 1 and fact.time - now.start <= _LATE_LEAVER and fact.node not in now.came:
+            now = found[-2] if is_an_end(fact) or fact.sign.part in (Part.ECHO, Part.STOP) else now
+        now.facts.append(fact)
+        if arrives:
+            now.came.add(fact.node)
+            now.left.pop(fact.node, None)
+        elif is_an_end(fact):
+            now.left[fact.node] = stem(fact.pod)
+    return found

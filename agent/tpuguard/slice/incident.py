@@ -1,0 +1,121 @@
+"""One spell of trouble in one attempt of a job, and the questions that the rules ask of it. Pure."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from tpuguard.slice import causes
+from tpuguard.slice.attempts import Attempt, is_an_end
+from tpuguard.slice.causes import Cause, Part
+from tpuguard.slice.fact import Fact
+from tpuguard.slice.slices import in_step
+from tpuguard.slice.survey import Host, Survey
+
+# What is further apart than this belongs to different incidents.
+INCIDENT_GAP = timedelta(minutes=5)
+# An end is seen within a second, but processes that were all killed at once take some seconds to go.
+CLEAR_LEAD = timedelta(seconds=10)
+# Hosts look about once a second, so closer times than this have no known order.
+SAME_MOMENT = timedelta(seconds=2)
+MINUTE = timedelta(minutes=1)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    cause: Cause
+    # What decided it, the first first. Their hosts are suspects if it `blames`.
+    facts: Sequence[Fact]
+    blames: bool = False
+    # Why no host can be blamed, if the cause is unknown.
+    missing: str = ""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One job, or one slice, and all that is known of it."""
+
+    survey: Survey
+    hosts: Sequence[Host]
+    # The facts that last, and so may bear on any attempt.
+    states: Sequence[Fact]
+
+    @cached_property
+    def groups(self) -> Mapping[str, str]:
+        return in_step(self.hosts)
+
+    @cached_property
+    def running(self) -> set[str]:
+        """The nodes on which the job runs now."""
+        job, pods = self.survey.job, self.survey.pods or ()
+        holding = (h for h in self.hosts if h.status and h.status.jobs)
+        ours = {h.node for h in holding if not job or job in h.jobs[:1] or not h.jobs}
+        return ours | {pod.node for pod in pods if pod.running}
+
+
+@dataclass(frozen=True)
+class Incident:
+    setting: Setting
+    attempt: Attempt
+    # The harm to the job, oldest first. With none, the question is why the job is not running now.
+    harm: Sequence[Fact]
+
+    @cached_property
+    def began(self) -> datetime:
+        return self.harm[0].time if self.harm else self.setting.survey.time
+
+    @cached_property
+    def hosts(self) -> list[Host]:
+        """The TPU hosts of the attempt. Another attempt may have run on another pool."""
+        active, hosts = {fact.node for fact in self.attempt.facts if fact.pod}, self.setting.hosts
+        pools = {host.pool for host in hosts if host.node in active and host.has_chips}
+        return [host for host in hosts if host.has_chips and (host.pool in pools or host.gone or not pools)]
+
+    @cached_property
+    def size(self) -> int:
+        """How many workers it has. A host can have several."""
+        return max(len(self.hosts), len({fact.pod for fact in self.attempt.facts if fact.pod}), 1)
+
+    @cached_property
+    def left_at(self) -> Mapping[str, datetime]:
+        """By node: when its pod first ended in this incident."""
+        ends = (
+            f for f in reversed(self.attempt.facts) if is_an_end(f) and f.end >= self.began - INCIDENT_GAP
+        )
+        return {fact.node: fact.time for fact in ends}
+
+    @cached_property
+    def near(self) -> list[Fact]:
+        """The facts that were true when it began, or shortly before, or that may have been noticed late."""
+        return [fact for fact in dict.fromkeys((*self.harm, *self.setting.states)) if self._is_near(fact)]
+
+    def _is_near(self, fact: Fact) -> bool:
+        # What keeps a pod from starting has no effect once the pod has started.
+        lingers = (
+            timedelta() if Cause.NEVER_STARTED in (fact.sign.cause, fact.sign.if_alike) else INCIDENT_GAP
+        )
+        if fact.end < self.began - lingers or (fact.pod and fact.end <= self.attempt.start):
+            return False
+        # What befalls a host after its own pod has ended did not end that pod.
+        left = self.left_at.get(fact.node, fact.time)
+        blur = SAME_MOMENT if fact.sign.late else timedelta()
+        return fact.time <= self.began + timedelta(seconds=fact.sign.late) and fact.time <= left + blur
+
+    def of(self, part: Part) -> list[Fact]:
+        """The first harm of that part in each place."""
+        return one_each(fact for fact in self.harm if fact.sign.part is part)
+
+    def are_many(self, alike: Sequence[Fact]) -> bool:
+        """Whether so many had the same sign that it says nothing of any one."""
+        count, sign = len(alike), alike[0].sign
+        if sign.cause is causes.POD and sign.if_alike is not Cause.NEVER_STARTED:
+            # The controller stops the rest within seconds, so few get to meet a bug that awaits them all.
+            return count >= 3 or (count == 2 and self.size <= 4)
+        return count > self.size / 2 and (count > 1 or sign.cause is causes.POD)
+
+
+def one_each(facts: Iterable[Fact]) -> list[Fact]:
+    first: dict[tuple[str, str], Fact] = {}
+    for fact in facts:
+        first.setdefault(fact.place, fact)
+    return list(first.values())

@@ -1,0 +1,127 @@
+"""Kubernetes' Events, which for an hour outlive the pods and the Nodes that they are about."""
+
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from tpuguard.agents.access import Access, ClusterError
+from tpuguard.kube.api import Json
+from tpuguard.kube.pod_events import seconds
+from tpuguard.model.events import INIT, Kind
+from tpuguard.model.job import JOB, JOBSET, KINDS, POD, JobId
+from tpuguard.slice import causes
+from tpuguard.slice.names import is_named_after, stem
+from tpuguard.slice.survey import OF_JOB, OF_NODE, Event
+
+MOST_EVENTS = 50_000
+_OF_PODS = {
+    "Started": Kind.POD_STARTED,
+    **dict.fromkeys(causes.OF_STOPS, Kind.POD_STOPPED),
+    **dict.fromkeys(
+        (
+            "Failed",
+            "FailedMount",
+            "FailedAttachVolume",
+            "FailedCreatePodSandBox",
+            "FailedPrepareDynamicResources",
+        ),
+        Kind.POD_BLOCKED,
+    ),
+}
+_WANTED = {*_OF_PODS, *causes.OF_NODES, *causes.OF_JOBS, "Scheduled", causes.NODE_IS_BACK}
+
+
+class KubeEvent(NamedTuple):
+    object: JobId
+    reason: str
+    message: str
+    first: datetime
+    last: datetime
+    # The node whose kubelet reported it, or that the scheduler chose.
+    node: str
+    of_init: bool
+
+
+def list_events(access: Access, namespace: str, notes: list[str]) -> list[KubeEvent]:
+    """Those of a namespace, or of all, and those of the Nodes, which are kept in `default`."""
+    found: list[KubeEvent] = []
+    for space in dict.fromkeys((namespace, "default")) if namespace else ("",):
+        items = access.items("events", {"limit": "1000"}, space)
+        try:
+            found += (
+                _parse(each) for each in itertools.islice(items, MOST_EVENTS) if each.get("reason") in _WANTED
+            )
+            if next(items, None):
+                notes.append(f"Only the first {MOST_EVENTS:,} Events were read.")
+        except ClusterError as error:
+            notes.append(f"Events are left out: {error}")
+    return found
+
+
+def _parse(item: Json) -> KubeEvent:
+    about, message = item.get("involvedObject", {}), item.get("message", "")[:640]
+    first = item.get("firstTimestamp") or item.get("eventTime") or item["metadata"].get("creationTimestamp")
+    last = item.get("lastTimestamp") or (item.get("series") or {}).get("lastObservedTime") or first
+    chosen = re.search(r"assigned \S+ to (\S+)", message) if item["reason"] == "Scheduled" else None
+    by_kubelet = item.get("reportingInstance", "") if item.get("reportingComponent") == "kubelet" else ""
+    return KubeEvent(
+        JobId(about.get("namespace", ""), about.get("kind", ""), about.get("name", "")),
+        item["reason"],
+        message,
+        datetime.fromtimestamp(seconds(first or last), UTC),
+        datetime.fromtimestamp(seconds(last), UTC),
+        chosen[1] if chosen else (item.get("source") or {}).get("host") or by_kubelet,
+        about.get("fieldPath", "").startswith("spec.init"),
+    )
+
+
+def jobs_in(events: Sequence[KubeEvent]) -> set[JobId]:
+    return {each.object for each in events if each.object.kind in KINDS and each.object.kind != POD}
+
+
+def of_nodes(events: Sequence[KubeEvent]) -> Iterator[tuple[str, Event]]:
+    for each in (each for each in events if each.object.kind == "Node"):
+        message = f"{each.reason}: {each.message}"
+        yield each.object.name, Event(each.last, OF_NODE, each.reason, message, reason=each.reason)
+
+
+def of_a_job(
+    events: Sequence[KubeEvent], job: JobId, live: dict[str, str], known: Collection[str]
+) -> Iterator[tuple[str, Event]]:
+    """Each with its node. `live` has the node of each pod that exists, and `known` names other pods."""
+    near = [each for each in events if each.object.namespace == job.namespace]
+    # The pods of llama-2 are named as if they were llama's too.
+    longer = [j for j in jobs_in(near) if j.kind == job.kind and j.name.startswith(f"{job.name}-")]
+    stems = set(map(stem, (*live, *known)))
+
+    def is_ours(pod: str) -> bool:
+        if pod in live or not is_named_after(pod, job):
+            return pod in live or pod in known
+        return stem(pod) in stems if stems else not any(is_named_after(pod, other) for other in longer)
+
+    of_pods = [each for each in near if each.object.kind == POD and is_ours(each.object.name)]
+    nodes = {each.object.name: each.node for each in of_pods if each.node} | live
+    for each in of_pods:
+        pod, kind = each.object.name, _OF_PODS.get(each.reason)
+        # A pod that exists says more exactly when it started.
+        if kind and not (kind is Kind.POD_STARTED and (pod in live or each.of_init)):
+            name, time = f"{job.namespace}/{pod}", each.first if kind is Kind.POD_BLOCKED else each.last
+            event = Event(time, str(kind), name, f"{each.reason}, for {name}: {each.message}", pod=pod)
+            event.reason, event.role = each.reason, INIT * each.of_init
+            yield each.node or nodes.get(pod, ""), event.about(job)
+    for each in (
+        each for each in near if each.reason in causes.OF_JOBS and _is_about(each.object, job, longer)
+    ):
+        message = f"{each.reason}, for {each.object}: {each.message}"
+        yield "", Event(each.last, OF_JOB, job.name, message, reason=each.reason).about(job)
+
+
+def _is_about(thing: JobId, job: JobId, longer: Sequence[JobId]) -> bool:
+    """The job itself, a Job of a JobSet, or the Workload that Kueue makes for it."""
+    if thing.kind == "Workload":
+        return stem(thing.name) == f"{job.kind.lower()}-{job.name}"
+    if (thing.kind, job.kind) == (JOB, JOBSET) and re.fullmatch(rf"{re.escape(job.name)}-.+-\d+", thing.name):
+        return not any(thing.name.startswith(f"{other.name}-") for other in longer)
+    return thing == job

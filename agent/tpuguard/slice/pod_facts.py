@@ -1,0 +1,174 @@
+"""How each run of a pod began and ended. An exit that follows an order to stop is no failure. Pure."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from tpuguard.kube.pod_events import PENDING
+from tpuguard.model.events import HEAD, INIT, SIDECAR, Kind
+from tpuguard.slice import causes
+from tpuguard.slice.causes import Part, Sign
+from tpuguard.slice.fact import Fact
+from tpuguard.slice.survey import Event
+
+_STARTS = (Kind.POD_STARTED, Kind.JOB_START)
+_EXITS = (Kind.POD_FAILED, Kind.POD_COMPLETED)
+_ENDS = (*_EXITS, Kind.POD_STOPPED, Kind.JOB_END)
+_SIGTERM, _SIGKILL = 143, 137
+# SIGILL, SIGBUS, SIGFPE and SIGSEGV. SIGABRT is left out, since JAX aborts on every host that loses a peer.
+_FATAL_SIGNALS = (132, 135, 136, 139)
+# The agent sees an end within this, and Kubernetes gives whole seconds.
+_BLUR = timedelta(seconds=3)
+# A process can close its chips this long before it exits, behind a barrier or a large teardown.
+_SLOW_EXIT = timedelta(minutes=6)
+# The kubelet gives one reason for several causes, and tells them apart only in words.
+_BY_WORDS = {
+    causes.STOPPED: {"failed (liveness|startup) probe": causes.PROBE_FAILED},
+    causes.EVICTED: {
+        "shutdown": causes.SHUTDOWN,
+        "critical pod": causes.PREEMPTED,
+        "exceed.* limit": causes.OVER_ITS_LIMIT,
+    },
+}
+
+
+def of_pods(node: str, events: Sequence[Event]) -> Iterator[Fact]:
+    """`events` are those of one job on one host, oldest first."""
+    by_pod: dict[str, list[Event]] = defaultdict(list)
+    for event in (each for each in events if each.kind in (*_STARTS, *_ENDS, Kind.POD_BLOCKED)):
+        by_pod[event.pod].append(event)
+    starts = [event.time for event in events if event.kind == Kind.POD_STARTED or event.is_start]
+    for own in by_pod.values():
+        main = [event for event in own if event.role in ("", HEAD) and event.kind != Kind.POD_BLOCKED]
+        for run in _runs(main):
+            for fact in _of_a_run(node, run):
+                is_start = fact.sign in (causes.STARTED, causes.OPENED)
+                yield (
+                    fact
+                    if is_start
+                    else replace(fact, until=next((t for t in starts if t > fact.time), None))
+                )
+        yield from _before_the_start(node, own, starts)
+
+
+def _fact(sign: Sign, node: str, event: Event, detail: str = "") -> Fact:
+    last_words = event.detail.strip().rpartition("\n")[2][:300]
+    text = f"{event.message} Its last words: {last_words}" if last_words else event.message
+    return Fact(
+        sign,
+        node,
+        text,
+        event.time,
+        None,
+        event.namespace,
+        event.pod,
+        event.container,
+        detail or event.reason,
+    )
+
+
+def _runs(events: Sequence[Event]) -> list[list[Event]]:
+    runs: list[list[Event]] = [[]]
+    over = False
+    for event in events:
+        if event.kind in _STARTS and over:
+            runs.append([])
+            over = False
+        run = runs[-1]
+        # A container can be back before the agent has seen the last one go.
+        just_begun = len(runs) > 1 and len(run) == 1 and event.time - run[0].time < _BLUR
+        if event.kind == Kind.JOB_END and just_begun and run[0].kind == Kind.POD_STARTED:
+            runs[-2].append(event)
+        else:
+            run.append(event)
+            over |= event.kind in _ENDS
+    return runs
+
+
+def _of_a_run(node: str, run: Sequence[Event]) -> Iterator[Fact]:
+    for event in (each for each in run if each.kind == Kind.POD_STARTED or each.is_start):
+        yield _fact(causes.OPENED if event.is_start else causes.STARTED, node, event)
+    began = next((event.time for event in run if event.kind == Kind.POD_STARTED), None)
+    closed = next((event for event in run if event.kind == Kind.JOB_END), None)
+    orders = [_order(node, event) for event in run if event.kind == Kind.POD_STOPPED]
+    told_at = min((order.time for order in orders), default=None)
+    exits = [event for event in run if event.kind in _EXITS]
+    own = [fact for event in exits if (fact := _exit(node, event, closed, told_at, began))]
+    yield from own
+    # Deleting a pod that has ended by itself only tidies up.
+    yield from (order for order in orders if not own or order.sign is not causes.STOPPED)
+    if closed and not any(fact.time <= closed.time + _BLUR for fact in (*own, *orders)):
+        yield _fact(causes.ENDED, node, closed)
+
+
+def _order(node: str, event: Event) -> Fact:
+    # Any other reason in a pod's status is one of the kubelet's many for refusing it.
+    sign = causes.OF_STOPS.get(event.reason, causes.REFUSED)
+    sign = next((s for words, s in _BY_WORDS.get(sign, {}).items() if re.search(words, event.message)), sign)
+    cause = re.search(r"low on resource: [\w-]+|condition: \[?\w+\]?", event.message)
+    return _fact(sign, node, event, cause[0] if cause else "")
+
+
+def _exit(
+    node: str, event: Event, closed: Event | None, told_at: datetime | None, began: datetime | None
+) -> Fact | None:
+    """None if the pod only did as it was told."""
+    code, starved = event.exit_code or 0, event.reason == "OOMKilled"
+    by_signal = code in (_SIGTERM, _SIGKILL) and not starved
+    onset = event.time
+    if closed and -_BLUR <= event.time - closed.time <= (_BLUR if by_signal else _SLOW_EXIT):
+        onset = closed.time
+    if starved or code in _FATAL_SIGNALS:
+        sign, obeyed = causes.OUT_OF_MEMORY if starved else causes.SIGNAL, told_at and told_at + _BLUR < onset
+    elif by_signal:
+        sign, obeyed = causes.STOPPED if code == _SIGTERM else causes.KILLED, bool(told_at)
+    else:
+        signs = {
+            "Unknown": causes.REBOOTED,
+            "StartError": causes.BLOCKED,
+            "ContainerCannotRun": causes.BLOCKED,
+        }
+        sign = signs.get(event.reason, causes.FAILED if code else causes.COMPLETED)
+        obeyed = told_at and told_at <= min(onset, event.time)
+    if obeyed:
+        return None
+    fact = _fact(sign, node, event, event.reason if sign is causes.BLOCKED else str(code))
+    # A head that completes ends its job. It is not a worker that left early.
+    fact = replace(fact, node="") if sign is causes.COMPLETED and event.role == HEAD else fact
+    return replace(fact, onset=onset, lasted=(event.time - began).total_seconds() if began else None)
+
+
+def _before_the_start(node: str, events: Sequence[Event], starts: Sequence[datetime]) -> Iterator[Fact]:
+    """What kept the pod's main containers waiting, and what befell those beside them."""
+    ran = [event.time for event in events if event.kind in (Kind.POD_STARTED, Kind.JOB_START, Kind.JOB_END)]
+    stopped = [event.time for event in events if event.kind == Kind.POD_STOPPED]
+    for event in events:
+        if event.kind == Kind.POD_BLOCKED:
+            sign = (
+                causes.PENDING if event.reason == PENDING else causes.BLOCKED if node else causes.UNSCHEDULED
+            )
+            # A container beside a worker that runs holds nothing up.
+            if event.role == SIDECAR and ran:
+                continue
+            why = event.message.partition("). ")[2][:200] if sign is causes.UNSCHEDULED else ""
+            fact = _fact(sign, node, event, why.rstrip("."))
+        elif (
+            event.kind == Kind.POD_FAILED and event.role == INIT and not any(t <= event.time for t in stopped)
+        ):
+            fact = _fact(
+                causes.INIT_FAILED, node, event, f"{event.container}: {event.reason}, code {event.exit_code}"
+            )
+        elif event.kind == Kind.POD_FAILED and event.role == SIDECAR and event.reason == "OOMKilled":
+            fact = _fact(causes.SIDECAR_OUT_OF_MEMORY, node, event, event.container)
+        else:
+            continue
+        # It is over once the pod runs, or once another has taken its place.
+        later = (*ran, *(time for time in starts if stopped and time > stopped[0]))
+        over = (
+            event.time
+            if fact.sign.part is Part.WEAK
+            else min((t for t in later if t >= event.time), default=None)
+        )
+        yield replace(fact, until=over)

@@ -1,0 +1,78 @@
+"""The next step for a fact, as advice and a command that works as pasted. Pure.
+
+What has been deleted cannot be described, so the command for it reads its Events or Cloud Logging.
+"""
+
+import json
+import shlex
+from datetime import timedelta
+
+from tpuguard.process.log import timestamp
+from tpuguard.slice.causes import Step
+from tpuguard.slice.fact import Fact
+from tpuguard.slice.survey import Event, Host, Pod, Survey
+
+
+class Steps:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._hosts = {host.node: host for host in survey.hosts}
+        self._pods = {pod.name: pod for pod in survey.pods or ()}
+
+    def after(self, fact: Fact) -> str:
+        return f"{fact.sign.advice}: {shlex.join(self._command(fact))}"
+
+    def _command(self, fact: Fact) -> list[str]:
+        step, host = fact.sign.step, self._hosts.get(fact.node)
+        if step is Step.PACKAGE:
+            return ["pip", "install", "tpuguard-job"]
+        if step in (Step.LOGS, Step.POD) and (named := fact if fact.pod else self._pod_beside(fact, host)):
+            return self._of_a_pod(step, fact, named.namespace, named.pod)
+        if (job := self._survey.job) and (step is Step.JOB or not host):
+            return self._events(fact, job.name, job.namespace)
+        if not host or host.gone or self._survey.from_logs:
+            return self._events(fact, fact.node, "default")
+        if step is Step.HEADROOM:
+            return self._in_context("tpuguard", "headroom", "--node", host.node)
+        if step in (Step.STATUS, Step.DOCTOR) and host.status:
+            return self._in_context("kubectl", "tpuguard", step.name.lower(), host.node)
+        return self._in_context("kubectl", "describe", "node", host.node)
+
+    def _pod_beside(self, fact: Fact, host: Host | None) -> Event | None:
+        """An alert does not name the pod that it came from."""
+        job = self._survey.job
+        events = (e for e in reversed(host.events if host else ()) if e.pod and (not job or e.job == job))
+        return next((each for each in events if not fact.onset or each.time <= fact.onset), None)
+
+    def _of_a_pod(self, step: Step, fact: Fact, namespace: str, name: str) -> list[str]:
+        pod = Pod(name) if self._survey.pods is None else self._pods.get(name)
+        if not pod and step is Step.LOGS:
+            return self._logging(
+                fact, {"resource.labels.namespace_name": namespace, "resource.labels.pod_name": name}
+            )
+        if not pod:
+            return self._events(fact, name, namespace)
+        if step is Step.POD:
+            return self._in_context("kubectl", "describe", "pod", "--namespace", namespace, name)
+        container = ["--container", fact.container] if pod.containers > 1 and fact.container else []
+        previous = ["--previous"] * (fact.container in pod.restarted)
+        return self._in_context("kubectl", "logs", *container, *previous, "--namespace", namespace, name)
+
+    def _events(self, fact: Fact, name: str, namespace: str) -> list[str]:
+        # Kubernetes keeps an Event for an hour, and GKE also sends it to Cloud Logging.
+        if self._survey.from_logs or (fact.onset and self._survey.time - fact.onset > timedelta(minutes=50)):
+            return self._logging(fact, {"jsonPayload.involvedObject.name": name})
+        selector = f"involvedObject.name={name}"
+        return self._in_context(
+            "kubectl", "get", "events", "--namespace", namespace, "--field-selector", selector
+        )
+
+    def _logging(self, fact: Fact, fields: dict[str, str]) -> list[str]:
+        time, around = fact.onset or self._survey.time, timedelta(minutes=10)
+        terms = [f"{key}={json.dumps(value)}" for key, value in fields.items()]
+        terms += [f'timestamp>="{timestamp(time - around)}"', f'timestamp<="{timestamp(time + around)}"']
+        shown = "--format=value(timestamp,textPayload,jsonPayload.message)"
+        return ["gcloud", "logging", "read", " ".join(terms), "--order=asc", shown]
+
+    def _in_context(self, *words: str) -> list[str]:
+        return [*words, *(("--context", self._survey.context) if self._survey.context else ())]
