@@ -18,6 +18,7 @@ NAMES = (
     "watches",
     "fleet",
     "slice",
+    "failures",
     "diagnose",
 )
 
