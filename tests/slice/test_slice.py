@@ -2,11 +2,12 @@
 
 import codecs
 import contextlib
-import json
+import os
 import random
 import signal
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
@@ -15,7 +16,7 @@ from tests.support.process import eventually
 from tests.support.slice_cluster import SliceCluster, at
 from tpuguard import commands
 from tpuguard.sim import replies
-from tpuguard.slice import gather
+from tpuguard.slice import bundle, gather
 
 NOW = 3000
 DUTY = "tpu_duty_cycle_ratio"
@@ -64,33 +65,6 @@ def alert(cluster, name, which, seconds, message="It is so."):
     note(cluster, name, seconds, "alert", which, message)
     firing = {"alert": which, "message": message, "active": True, "age_seconds": NOW - seconds}
     cluster.hosts[name].status["alerts"].append(firing)
-
-
-@pytest.fixture
-def run(cluster, monkeypatch, capsys):
-    """Returns the exit code, the output and the errors."""
-    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
-
-    def run(*arguments, entry=commands.main, first=("slice",)):
-        cluster.first_asked_at = None
-        monkeypatch.setattr(sys, "argv", ["tpuguard", *first, *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            entry()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def ask(run):
-    def ask(*arguments):
-        code, output, errors = run(*arguments, "--output=json")
-        assert output, errors
-        report = json.loads(output)
-        assert code == int(bool(report["suspects"]))
-        return report
-
-    return ask
 
 
 def named(report):
@@ -520,6 +494,124 @@ def test_a_bad_bundle_is_refused_by_its_cause(run, root, spoil, words):
     (path := root / "case.json").write_text(spoil((ROOT / "docs/slice-bundle.json").read_text()))
     code, _, errors = run("--from-bundle", path)
     assert (code, words in errors) == (2, True), errors
+
+
+def test_a_bundle_of_release_0_2_opens(ask):
+    report = ask("--from-bundle", ROOT / "tests/slice/bundle-0.2.json")
+    assert named(report) == [
+        ("gke-tpu-a-04", "first", "VbarAgentCrashed"),
+        ("gke-tpu-a-08", "followed", "VbarAgentCrashed"),
+    ]
+    assert (report["verdict"]["cause"], len(report["affected"]["JobHung"])) == ("host", 14)
+
+
+@pytest.mark.parametrize("text", ["\ud800", "\x1eyJ" + "a" * 30, 'token="', "\\"])
+def test_any_text_goes_into_a_bundle_and_comes_out(cluster, run, root, text):
+    alert(cluster, "a", "JobStopped", 2900, f"It is {text}")
+    assert run("--bundle", path := root / "case.json")[0] == run("--from-bundle", path)[0] == 1
+
+
+def test_a_small_bundle_takes_little_memory():
+    tracemalloc.start()
+    bundle.read(ROOT / "docs/slice-bundle.json")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 << 20
+
+
+@pytest.mark.parametrize("answer", ["trickle", b"[" * 200_000, b"{}", b"\xff", b'{"version": 1}'], ids=len)
+def test_a_bad_answer_is_one_silent_host(cluster, ask, answer):
+    cluster.hosts["c"].failure = answer
+    report = ask("llama", "--timeout=1s")
+    assert (named(report), report["answered"]) == ([("c", "unknown", "AgentSilent")], 3)
+
+
+@pytest.mark.parametrize("answer", [{}, [], {"items": None}, b"[" * 200_000], ids=len)
+@pytest.mark.parametrize("resource", ["pods", "nodes"])
+def test_a_bad_answer_of_the_api_server_is_no_verdict(cluster, run, resource, answer):
+    cluster.lists[resource] = answer
+    code, output, errors = run("llama")
+    assert (code, output, errors.count("\n")) == (3, "", 1)
+
+
+def test_our_own_failure_has_its_own_exit_code(cluster, run):
+    cluster.lists["pods"] = {"items": [{}]}
+    code, _, errors = run("llama")
+    assert (code, "slice itself failed" in errors) == (4, True)
+
+
+def test_a_closed_pipe_is_not_a_suspect():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "tpuguard", "slice", "--from-bundle", ROOT / "docs/slice-bundle.json"]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (result.returncode, result.stderr.count("\n")) == (4, 1)
+
+
+def relabel(cluster, names, labels, **metadata):
+    for name in names:
+        host = cluster.hosts[name]
+        host.job_pod["metadata"] |= {"labels": labels, **metadata}
+        host.history["events"].clear()
+        host.status |= {"jobs": [], "workloads": []}
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels", "owner"),
+    [
+        ("Job", {"batch.kubernetes.io/job-name": "gemma"}, None),
+        ("LeaderWorkerSet", {"leaderworkerset.sigs.k8s.io/name": "gemma"}, ("StatefulSet", "gemma-0")),
+        ("RayCluster", {"ray.io/cluster": "gemma"}, None),
+        ("StatefulSet", {}, ("StatefulSet", "gemma")),
+        ("Deployment", {"pod-template-hash": "5d8f"}, ("ReplicaSet", "gemma-5d8f")),
+    ],
+)
+def test_any_job_is_found_by_its_name_or_by_a_pods(cluster, ask, run, kind, labels, owner):
+    relabel(cluster, "abcd", labels, ownerReferences=[{"kind": owner[0], "name": owner[1]}] if owner else [])
+    fail(cluster, "b", 2900)
+    for name in ("gemma", f"{kind.lower()}s.some.group/gemma", "pod/llama-c"):
+        report = ask(name)
+        assert (report["scope"], report["hosts"], named(report)[0][0]) == (f"{kind} ml/gemma", 4, "b")
+    assert f"Did you mean: --namespace ml {kind.lower()}/gemma" in run("gema")[2]
+
+
+def test_a_name_that_fits_several_is_refused_unless_one_is_a_jobset(cluster, run, ask):
+    add(cluster, "xy", "pool-b", topology="2x2")
+    relabel(cluster, "x", {"batch.kubernetes.io/job-name": "llama"})
+    relabel(cluster, "y", {"ray.io/cluster": "llama"})
+    assert ask("llama")["scope"] == "JobSet ml/llama"
+    relabel(cluster, "abcd", {})
+    code, _, errors = run("llama")
+    assert (code, "ml job/llama; --namespace ml raycluster/llama" in errors) == (2, True)
+
+
+def test_a_job_that_waits_in_its_queue_has_no_pod(cluster, ask):
+    suspended = {
+        "type": "Suspended",
+        "status": "True",
+        "reason": "JobSuspended",
+        "lastTransitionTime": at(-9000),
+    }
+    job = {"metadata": {"name": "gemma", "namespace": "ml"}, "status": {"conditions": [suspended]}}
+    cluster.lists["jobs"] = {"items": [job]}
+    report = ask("gemma")
+    assert (report["verdict"]["cause"], report["hosts"], report["suspects"]) == ("never_started", 0, [])
+
+
+@pytest.mark.parametrize("forbidden", ["/nodes", "/events", "/status", None])
+def test_kubernetes_alone_explains_a_job_and_what_is_lacking_is_a_note(cluster, ask, forbidden):
+    fail(cluster, "b", 2900)
+    ended = cluster.hosts["b"].job_pod["status"]["containerStatuses"][0]
+    ended["state"] = ended.pop("lastState")
+    for host in cluster.hosts.values():
+        host.job_pod["status"]["phase"] = "Failed"
+        host.agent_pod = forbidden and host.agent_pod
+    cluster.forbidden = [forbidden] if forbidden else []
+    report = ask("llama", "--context=test")
+    assert named(report) == [("b", "first", "FailedFirst")]
+    assert report["verdict"]["next_step"].endswith(": kubectl logs --namespace ml llama-b --context test")
+    assert any(("lack the permission" if forbidden else "NoAgent") in note for note in report["notes"])
 
 
 def test_the_readme_shows_the_real_output(run, monkeypatch):

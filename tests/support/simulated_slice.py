@@ -3,12 +3,12 @@
 import contextlib
 import json
 
-from tests.support.api_server import pod
+from tests.support.api_server import node, pod
 from tests.support.cluster import tell
 from tests.support.jobs import Jobs, in_pod
 from tests.support.rig import Rig
 from tests.support.runtime import facts
-from tests.support.slice_cluster import JOBSET
+from tests.support.slice_cluster import GKE, JOBSET, at
 from tpuguard.sim import replies
 
 INTERVAL = 5
@@ -18,14 +18,15 @@ class SimulatedSlice(contextlib.ExitStack):
     def __init__(self, root, cluster, names, chance):
         super().__init__()
         self.cluster, self.chance = cluster, chance
-        self.hosts, self.running = {}, {}
+        self.hosts, self.running, self.pods = {}, {}, {}
         for name in names:
             (folder := root / name[-2:]).mkdir()
             rig = Rig(folder, interval=INTERVAL, settle=INTERVAL, node_name=name, no_kubernetes=True)
             self.callback(lambda rig=rig: rig.agent.close())
             self.hosts[name] = self.enter_context(Jobs(rig))
             tell(rig)
-            cluster.add(name)
+            host = cluster.add(name, topology=f"4x{len(names)}")
+            host.node["metadata"]["labels"]["cloud.google.com/gce-topology-host"] = f"9f3c41d07be2{name[-2:]}"
         self.now = 0
         # An agent that has not looked yet would take the job for one that was already running.
         self.run(1)
@@ -36,8 +37,54 @@ class SimulatedSlice(contextlib.ExitStack):
 
     def _start(self, name, jobset):
         jobs, pod_name = self.hosts[name], f"{jobset}-{name[-2:]}"
-        tell(jobs.rig, pod(pod_name, labels={JOBSET: jobset}))
+        self.pods[name] = pod(pod_name, labels={JOBSET: jobset})
+        self._set_state(name, {"running": {"startedAt": at(int(self.now))}})
         self.running[name] = jobs.start(range(4), self.chance.uniform(78, 82), cgroup=in_pod(pod_name))
+
+    def _set_state(self, name, state):
+        self.pods[name]["status"]["containerStatuses"][0]["state"] = state
+        labels = self.cluster.hosts[name].node["metadata"]["labels"]
+        tell(
+            self.hosts[name].rig,
+            self.pods[name],
+            this_node=node(labels=labels | {f"{GKE}accelerator-count": "4"}),
+        )
+
+    def exit(self, names, code, reason="Error", *, deleted=False):
+        """The pods end as Kubernetes tells it, and are then gone."""
+        for name in names:
+            rig, item = self.hosts[name].rig, self.pods[name]
+            rig.time.play(rig.host.close(self.running.pop(name)))
+            if deleted:
+                item["metadata"] |= {
+                    "deletionTimestamp": at(int(self.now) + 30),
+                    "deletionGracePeriodSeconds": 30,
+                }
+            ended = item["status"]["containerStatuses"][0]["state"]["running"]
+            ended |= {
+                "exitCode": code,
+                "reason": reason,
+                "finishedAt": at(int(self.now)),
+                "message": "private",
+            }
+            self._set_state(name, {"terminated": ended})
+            tell(
+                rig,
+                this_node=node(
+                    labels=self.cluster.hosts[name].node["metadata"]["labels"]
+                    | {f"{GKE}accelerator-count": "4"}
+                ),
+            )
+            self.cluster.hosts[name].job_pod = None
+
+    def out_of_memory(self, name):
+        """The controller stops the rest, and deletes every pod."""
+        self.start(*self.hosts)
+        self.run(20)
+        self.exit([name], 137, "OOMKilled")
+        self.run(4)
+        self.exit(self.others(name), 143, deleted=True)
+        self.run(6)
 
     def run(self, seconds):
         for jobs in self.hosts.values():
@@ -69,6 +116,7 @@ class SimulatedSlice(contextlib.ExitStack):
         for name, jobs in self.hosts.items():
             host = self.cluster.hosts[name]
             host.status = json.loads(jobs.rig.agent.exporter.routes("/status", {}).body)
+            host.doctor = json.loads(jobs.rig.agent.exporter.routes("/doctor", {}).body)
             host.history = jobs.rig.history()
 
     def healthy(self, _):

@@ -19,10 +19,13 @@ def at(seconds):
 
 
 class StandInHost:
-    """`status` and `history` are its agent's JSON. `failure` is "hang", or an HTTP status and text."""
+    """`status` and `history` are its agent's JSON. `failure` is "hang", "trickle", the bytes of an answer, or
+    an HTTP status and text.
+    """
 
     def __init__(self, name, pool, topology, jobset):
         self.status, self.history, self.failure, self.clock = {}, {}, None, 0
+        self.doctor = None
         labels = {"tpu-accelerator": "tpu-v6e-slice", "nodepool": pool, "tpu-topology": topology}
         self.node = {
             "metadata": {"name": name, "labels": {GKE + key: value for key, value in labels.items()}},
@@ -60,6 +63,8 @@ class SliceCluster(http.server.ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.hosts, self.forbidden, self.asked = {}, [], []
+        # By resource: the answer to a request for its list.
+        self.lists = {name: {"items": []} for name in ("events", "jobs", "jobsets")}
         self.now, self.first_asked_at = 0, None
         self.closed = threading.Event()
         self.kubeconfig = folder / "kubeconfig"
@@ -92,6 +97,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.server.asked.append(url.path)
         if url.path.endswith(tuple(self.server.forbidden)):
             self._answer(403, {"message": 'User "me" cannot do that'})
+        elif parts[-1] in self.server.lists:
+            self._answer(200, self.server.lists[parts[-1]])
         elif "proxy" in parts:
             self._proxy(self.server.hosts[parts[6].split(":")[1].removeprefix("agent-")], parts[-1])
         else:
@@ -105,10 +112,18 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         server = self.server
         if host.failure == "hang":
             server.closed.wait(30)
+        elif host.failure == "trickle":
+            self._answer(200, b"{")
+            while not server.closed.wait(0.05):
+                self.wfile.write(b" ")
+        elif isinstance(host.failure, bytes):
+            self._answer(200, host.failure)
         elif host.failure:
             self._answer(host.failure[0], {"message": host.failure[1]})
         elif route == "status":
             self._answer(200, host.status)
+        elif route == "doctor":
+            self._answer(200 if host.doctor else 404, host.doctor)
         elif host.history is None:
             self._answer(404, {})
         else:
@@ -119,7 +134,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def _answer(self, status, body):
         self.send_response(status)
         self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
+        self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
     def log_message(self, *_):
         pass

@@ -45,7 +45,7 @@ class Steps:
         return next((each for each in events if not fact.onset or each.time <= fact.onset), None)
 
     def _of_a_pod(self, step: Step, fact: Fact, namespace: str, name: str) -> list[str]:
-        pod = Pod(name) if self._survey.pods is None else self._pods.get(name)
+        pod = self._pods.get(name) or self._unlisted(fact, name)
         if not pod and step is Step.LOGS:
             return self._logging(
                 fact, {"resource.labels.namespace_name": namespace, "resource.labels.pod_name": name}
@@ -57,6 +57,12 @@ class Steps:
         container = ["--container", fact.container] if pod.containers > 1 and fact.container else []
         previous = ["--previous"] * (fact.container in pod.restarted)
         return self._in_context("kubectl", "logs", *container, *previous, "--namespace", namespace, name)
+
+    def _unlisted(self, fact: Fact, name: str) -> Pod | None:
+        """Without a job's name no pods are listed, and only one that has chips now is known to exist."""
+        host, survey = self._hosts.get(fact.node), self._survey
+        has_chips = host and host.status and any(each.workload_pod == name for each in host.status.workloads)
+        return Pod(name) if survey.pods is None and (survey.job or has_chips) else None
 
     def _events(self, fact: Fact, name: str, namespace: str) -> list[str]:
         # Kubernetes keeps an Event for an hour, and GKE also sends it to Cloud Logging.

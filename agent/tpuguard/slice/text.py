@@ -38,7 +38,7 @@ def lines(report: Report) -> Iterator[str]:
         for fact in report.verdict.facts[:1]:
             yield f"  {_when(fact.onset, survey.time)}{fact.text}"
     for name, nodes in report.affected.items():
-        what = "a failed pod" if name == "PodFailed" else name
+        what = "a pod that failed or was stopped" if name == "PodFailed" else name
         meaning = "They show no fault of their own." if report.suspects else "No host stands out."
         yield f"{'Followed' if report.suspects else 'But'}: {some_of(nodes)} had {what}. {meaning}"
     yield from _attempts(report.attempts, survey.time)
