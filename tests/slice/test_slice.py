@@ -491,7 +491,7 @@ def test_a_bundle_has_no_secret(cluster, run, root):
     ],
 )
 def test_a_bad_bundle_is_refused_by_its_cause(run, root, spoil, words):
-    (path := root / "case.json").write_text(spoil((ROOT / "docs/slice-bundle.json").read_text()))
+    (path := root / "case.json").write_text(spoil((ROOT / "tests/slice/bundle-0.2.json").read_text()))
     code, _, errors = run("--from-bundle", path)
     assert (code, words in errors) == (2, True), errors
 
