@@ -1,4 +1,4 @@
-"""Which ends of the vBAR agent are crashes. Kubernetes tells of each some time after the sensor has seen it."""
+"""Which ends of the vBAR agent are crashes. Kubernetes tells of each a while after the sensor sees it."""
 
 import pytest
 

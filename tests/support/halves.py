@@ -1,4 +1,4 @@
-"""The sensor and the exporter on a virtual clock. Either can be killed, and keeps only what its file holds."""
+"""The sensor and the exporter on a virtual clock. Either can be killed, and keeps only its file."""
 
 import json
 
