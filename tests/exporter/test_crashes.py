@@ -99,3 +99,19 @@ def test_a_crash_is_not_given_an_older_reason_nor_raised_again_by_an_upgrade(mak
     tell(rig)
     rig.run(20)
     assert (len(crashes(rig)), rig.alerts("VbarAgentCrashed")) == (1, ["firing", "resolved"])
+
+
+def test_an_old_crash_is_not_raised_again_while_a_rollout_awaits_its_verdict(rig):
+    rig.host.kill_vbar_agent()
+    tell(rig, ended(137))
+    rig.run(12)
+    rig.host.start_vbar_agent()
+    tell(rig, vbar_pod(restarts=1))
+    rig.run(700)
+    rig.host.kill_vbar_agent()
+    rig.run(3)
+    tell(rig, vbar_pod(restarts=1, **DELETED))
+    rig.run(3)
+    tell(rig)
+    rig.run(20)
+    assert (len(crashes(rig)), rig.alerts("VbarAgentCrashed")) == (1, ["firing", "resolved"])

@@ -29,8 +29,11 @@ def _failure(snapshot: Snapshot, *outcomes: Outcome) -> str | None:
 
 
 def _vbar_agent_crashed(snapshot: Snapshot) -> Finding | None:
-    crash, container = snapshot.ledger.last_crash, snapshot.vbar_container
-    if crash and (not snapshot.look.vbar_agent or snapshot.now - crash.noticed_at <= _crash_lasts(snapshot)):
+    ledger, container = snapshot.ledger, snapshot.vbar_container
+    # Once another process has run, an absence is that one's doing, and has a verdict of its own.
+    still_down = not (snapshot.look.vbar_agent or ledger.running or ledger.waiting)
+    crash = ledger.last_crash
+    if crash and (still_down or snapshot.now - crash.noticed_at <= _crash_lasts(snapshot)):
         reason = crash.reason
     elif container and container.crash_looping and not snapshot.cluster.vbar_agent_leaving:
         reason = container.last_exit
