@@ -19,7 +19,6 @@ PROJECT = Path(__file__).parents[2]
     ("arguments", "env", "words"),
     [
         (["--interval", "3s"], {}, ["--interval", "10s", "--allow-fast-polling"]),
-        (["--interval", "20s"], {"TPUGUARD_STATE_DIR": "state"}, ["TPUGUARD_STATE_DIR is set", "--interval"]),
         (["--settle", "9s"], {}, ["--settle", "--allow-fast-polling"]),
         (["--interval", "30"], {}, ["--interval", "30s"]),
         ([], {"TPUGUARD_INTERVAL": "nan\ns"}, ["TPUGUARD_INTERVAL", "30s"]),
@@ -41,6 +40,11 @@ PROJECT = Path(__file__).parents[2]
 )
 def test_bad_input_gets_one_line(root, arguments, env, words):
     assert_refused(tpuguard("run", "--host-root", root, *arguments, env=env), *words)
+
+
+def test_run_names_the_variable_that_makes_it_refuse_a_flag_of_the_sensor(root):
+    result = tpuguard("run", "--interval", "20s", env={"TPUGUARD_STATE_DIR": f"{root}/state"})
+    assert_refused(result, "TPUGUARD_STATE_DIR is set", "--interval")
 
 
 KNOWN = {option.envvar for option in (*OPTIONS, STATE_DIR)}
