@@ -142,7 +142,8 @@ class SimulatedSlice(contextlib.ExitStack):
         self.run(12)
         self.end(list(self.hosts))
         self._crash(self.chance.choice(self.others(name)), 60)
-        self.run(6)
+        # Kubernetes says nothing of it here, so the verdict takes its full time.
+        self.run(12)
 
     def _crash(self, name, mebibytes):
         rig = self.hosts[name].rig
