@@ -37,6 +37,7 @@ def test_the_flood_reaches_both_forms_and_their_reads_are_timed_under_each_load(
 
 def test_the_footprint_is_taken_of_run_and_of_both_halves_while_they_serve_values():
     costs = result_of(isolated(footprint.__name__, 10, "busy", "trial"), 90)
+    assert {"sensor: look", "exporter: alerts"} <= set(costs.pop("threads"))
     assert set(costs) == {"run", "sensor", "exporter"}
     assert all(cpu > 0 and mib > 0 for cpu, mib in costs.values())
 
