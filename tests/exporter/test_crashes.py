@@ -1,4 +1,4 @@
-"""Which ends of the vBAR agent are crashes. Kubernetes tells of each some time after the sensor has seen it."""
+"""Which ends of the vBAR agent are crashes. Kubernetes tells of each a while after the sensor sees it."""
 
 import pytest
 
@@ -96,6 +96,22 @@ def test_a_crash_is_not_given_an_older_reason_nor_raised_again_by_an_upgrade(mak
     tell(rig, vbar_pod(restarts=2))
     rig.run(3600)
     rig.host.kill_vbar_agent()
+    tell(rig)
+    rig.run(20)
+    assert (len(crashes(rig)), rig.alerts("VbarAgentCrashed")) == (1, ["firing", "resolved"])
+
+
+def test_an_old_crash_is_not_raised_again_while_a_rollout_awaits_its_verdict(rig):
+    rig.host.kill_vbar_agent()
+    tell(rig, ended(137))
+    rig.run(12)
+    rig.host.start_vbar_agent()
+    tell(rig, vbar_pod(restarts=1))
+    rig.run(700)
+    rig.host.kill_vbar_agent()
+    rig.run(3)
+    tell(rig, vbar_pod(restarts=1, **DELETED))
+    rig.run(3)
     tell(rig)
     rig.run(20)
     assert (len(crashes(rig)), rig.alerts("VbarAgentCrashed")) == (1, ["firing", "resolved"])
