@@ -178,12 +178,14 @@ STOPPED = Sign("Stopped", STOP, INTERRUPTED, "got deleted, or told to stop", *_S
 HUNG = Sign(alerts.JOB_HUNG.name, ECHO, UNKNOWN, "reported a hang, as any host that waits does", hurts=True)
 SLICE_ERROR = Sign(alerts.SLICE_ERROR.name, ECHO, UNKNOWN, "reported an error of the slice", hurts=True)
 JOB_FAILED = Sign("JobFailed", ECHO, UNKNOWN, "failed or got restarted ({detail})", *_SEE_JOB, hurts=True)
+HOSTS_MISSING = Sign("HostsMissing", ECHO, UNKNOWN, "let go of the chips", *_SEE_JOB)
 
 UNSCHEDULED = Sign("Unschedulable", UNPLACED, NEVER_STARTED, "found no node ({detail})", *_SEE_POD)
 NOT_CREATED = Sign("FailedCreate", UNPLACED, NEVER_STARTED, "could not create its pods ({detail})", *_SEE_JOB)
 QUEUED = Sign("Queued", UNPLACED, NEVER_STARTED, "is suspended, or waits in its queue ({detail})", *_SEE_JOB)
 
 NODE_GONE = Sign("NodeGone", SILENCE, HOST, "had its Node deleted", *_SEE_NODE)
+CAME_BACK = Sign("NodeNotReady", SILENCE, HOST, "became ready again only after the failure", *_SEE_NODE)
 SILENT = Sign("AgentSilent", SILENCE, HOST, "fell silent", *_SEE_NODE, weight=Weight.SILENT)
 
 NEVER_JOINED = Sign("NeverJoined", WEAK, POD, "never {detail}, while the others waited", *_SEE_POD)
@@ -240,8 +242,8 @@ NODE_IS_BACK = "NodeReady"
 OF_JOBS = {
     **dict.fromkeys(("BackoffLimitExceeded", "PodFailurePolicy", "FailedIndexes", "MaxFailedIndexesExceeded",
         "FailedJobs", "ReachedMaxRestarts", "RestartJobSetFailurePolicyAction",
-        "FailJobSetFailurePolicyAction", "RestartJobSetAndIgnoreMaxRestartsFailurePolicyAction"),
-        JOB_FAILED),
+        "FailJobSetFailurePolicyAction", "RestartJobSetAndIgnoreMaxRestartsFailurePolicyAction",
+        "RecreateGroupOnPodRestart", "RecreateGroup"), JOB_FAILED),
     **dict.fromkeys(("Suspended", "SuspendedJobs", "Stopped"), SUSPENDED),
     **dict.fromkeys(("Preempted", "EvictedDueToPreempted"), PREEMPTED),
     **dict.fromkeys(("Complete", "Completed", "AllJobsCompleted"), COMPLETED),

@@ -31,18 +31,16 @@ def early_end(attempt: Attempt, setting: Setting) -> tuple[Fact, bool] | None:
     if not rest:
         running = len(peers & setting.running)
         # One host may go on for a while to write the last checkpoint. Most of a slice does not.
-        if (
-            attempt.end < NEVER
-            or setting.survey.time - first.time < MINUTE
-            or running < max(2, len(peers) / 2)
-        ):
+        most_run_on = attempt.end == NEVER and running >= max(2, len(peers) / 2)
+        if not most_run_on or setting.survey.time - first.time < MINUTE:
             return None
         return _left(first, f"while the job went on running on {running} other hosts"), True
     # Those that were told to stop, or that complain, did not end by themselves, however soon they followed.
-    rivals = (fact for fact in rest if fact.sign in _QUIET_ENDS or fact.sign.part is Part.ERROR)
-    if (lead := rest[0].time - first.time) < SAME_MOMENT or any(
-        f.time - first.time < CLEAR_LEAD for f in rivals
-    ):
+    # An end with no code on record may have been an error like theirs. One with code 0 was not.
+    errors_are_rivals = first.sign is causes.ENDED
+    rivals = (f for f in rest if f.sign in _QUIET_ENDS or (errors_are_rivals and f.sign.part is Part.ERROR))
+    lead = rest[0].time - first.time
+    if lead < SAME_MOMENT or any(rival.time - first.time < CLEAR_LEAD for rival in rivals):
         return None
     harm = [fact for fact in rest if fact.sign.hurts and (fact.node in peers or not fact.node)]
     # With code 0 it may have been done, and a job may be complete when one of its pods is.

@@ -193,6 +193,10 @@ def _alerts(host: Host, survey: Survey) -> Iterator[Fact]:
         yield from fact(causes.OF_ALERTS[began.subject], began.message, began.time, until, began.job)
 
 
+def _time(fact: Fact) -> datetime:
+    return fact.time
+
+
 def _named_by_peers(facts: Sequence[Fact], survey: Survey) -> Iterator[Fact]:
     """A worker's error may say which other worker it lost."""
     reports = [f for f in facts if (f.sign.part in (Part.ECHO, Part.ERROR) and f.onset and "orker" in f.text)]
@@ -208,10 +212,10 @@ def _named_by_peers(facts: Sequence[Fact], survey: Survey) -> Iterator[Fact]:
     for report in reports:
         for name in _NAMED_WORKER.findall(report.text)[:1]:
             # A pod of the same name may have run elsewhere in another attempt.
-            then = [
-                each for each in places[name] or places[stem(name)] if each.onset and each.time <= report.time
-            ]
-            place = max(then, key=lambda each: each.time, default=None)
+            known = [each for each in places[name] or places[stem(name)] if each.onset]
+            before = [each for each in known if each.time <= report.time]
+            # Its start may be older than what we know, and then its end says where it ran.
+            place = max(before, key=_time) if before else min(known, key=_time, default=None)
             if not place and name in live and survey.job:
                 place = Fact(
                     causes.NAMED, live[name].node, "", pod=live[name].name, namespace=survey.job.namespace

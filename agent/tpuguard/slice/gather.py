@@ -54,6 +54,8 @@ def host_of(scope: Scope, name: str) -> Host:
         host.troubles = [Trouble(r, m, datetime.fromisoformat(t) if t else None) for r, m, t in node.troubles]
         if not node.ready and node.changed_at:
             host.not_ready_since = datetime.fromisoformat(node.changed_at) - node.lost * LOST_AFTER
+        elif node.changed_at:
+            host.ready_since = datetime.fromisoformat(node.changed_at)
     return host
 
 

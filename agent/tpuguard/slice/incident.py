@@ -96,10 +96,13 @@ class Incident:
         )
         if fact.end < self.began - lingers or (fact.pod and fact.end <= self.attempt.start):
             return False
-        # What befalls a host after its own pod has ended did not end that pod.
-        left = self.left_at.get(fact.node, fact.time)
+        if fact.time > self.began + timedelta(seconds=fact.sign.late):
+            return False
+        # What befalls a host after its own pod has ended did not end that pod. But a pod that a reboot cut
+        # short is dated by the host's return, and may have been deleted meanwhile.
+        was_cut_short = fact.sign is causes.REBOOTED and bool(fact.pod)
         blur = SAME_MOMENT if fact.sign.late else timedelta()
-        return fact.time <= self.began + timedelta(seconds=fact.sign.late) and fact.time <= left + blur
+        return was_cut_short or fact.time <= self.left_at.get(fact.node, fact.time) + blur
 
     def of(self, part: Part) -> list[Fact]:
         """The first harm of that part in each place."""
@@ -115,7 +118,14 @@ class Incident:
 
 
 def one_each(facts: Iterable[Fact]) -> list[Fact]:
+    """The first in each place. What a Node says and what its pod says are of one place."""
     first: dict[tuple[str, str], Fact] = {}
+    nodes: set[str] = set()
     for fact in facts:
-        first.setdefault(fact.place, fact)
+        is_told_of_its_node = fact.node and (
+            (fact.node, "") in first or (not fact.pod and fact.node in nodes)
+        )
+        if not is_told_of_its_node:
+            first.setdefault(fact.place, fact)
+            nodes.add(fact.node)
     return list(first.values())

@@ -15,6 +15,7 @@ from tpuguard.slice.fact import ALWAYS, NEVER, Fact
 from tpuguard.slice.facts import facts_of
 from tpuguard.slice.incident import INCIDENT_GAP, Incident, Outcome, Setting, one_each
 from tpuguard.slice.names import stem
+from tpuguard.slice.slices import short_pools
 from tpuguard.slice.stragglers import stragglers
 from tpuguard.slice.survey import Host, Survey
 
@@ -67,7 +68,7 @@ def judge(hosts: Sequence[Host], survey: Survey) -> Judgement:
             [lead[0]] if lead and counts else []
         )
         found += _incidents(setting, attempt, number, sorted(harm, key=lambda fact: fact.time))
-    found = _across_attempts(found)
+    found = _across_attempts(_without_tidying(found, attempts))
     found += _harmless(
         setting, attempts, {f for each in found for f in (*each.outcome.facts, *each.followers)}
     )
@@ -103,59 +104,69 @@ def _is_harm(fact: Fact, setting: Setting) -> bool:
 
 
 def _incidents(setting: Setting, attempt: Attempt, number: int, harm: Sequence[Fact]) -> Iterator[Finding]:
-    now, spells, reach = setting.survey.time, list[list[Fact]](), [ALWAYS]
-    for fact in harm:
-        if fact.time - INCIDENT_GAP > reach[-1]:
-            spells.append([])
-            reach.append(fact.time)
-        spells[-1].append(fact)
-        reach[-1] = max(reach[-1], min(fact.end, attempt.end))
     last: Outcome | None = None
-    for spell, over_at in zip(spells, reach[1:], strict=True):
+    for spell, over_at in _spells_of_harm(harm, attempt):
         incident = Incident(setting, attempt, spell)
-        outcome, signs = reasoning.explain(incident), {fact.sign for fact in spell}
-        is_past = over_at < now - INCIDENT_GAP
-        # A job that was deleted and made anew, or rolled, did not fail. Nor did one that got over a hang.
-        renewed = (signs == {causes.STOPPED} and over_at < NEVER and len(outcome.facts) != 1) or _is_rolling(
-            spell
-        )
-        recovered = (
-            is_past
-            and not outcome.blames
-            and attempt.end == NEVER
-            and not attempt.left
-            and not incident.left_at
-        )
-        # Peers may take many minutes to miss a worker that died.
-        is_an_echo = (
-            last
-            and last.blames
-            and any(map(is_an_end, last.facts))
-            and outcome.cause in (Cause.PROGRAM, Cause.UNKNOWN)
-        )
-        if outcome.cause is Cause.NONE or recovered or (renewed and not outcome.blames):
+        outcome, is_past = reasoning.explain(incident), over_at < setting.survey.time - INCIDENT_GAP
+        no_pod_ended = attempt.end == NEVER and not attempt.left and not incident.left_at
+        got_over_it = is_past and no_pod_ended
+        if outcome.cause is Cause.NONE or (not outcome.blames and (got_over_it or _is_rolling(incident))):
             continue
-        last = outcome = last if last and is_an_echo else outcome
-        blamed = {fact.node for fact in outcome.facts}
-        later = (
-            f for f in (*spell, *setting.states) if f.sign.part is Part.OWN and f.sign is not causes.NAMED
+        # Peers may take many minutes to miss a worker that died.
+        follows_a_death = last and last.blames and any(map(is_an_end, last.facts))
+        if last and follows_a_death and outcome.cause in (Cause.PROGRAM, Cause.UNKNOWN):
+            outcome = last
+        last = outcome
+        was_made_anew = over_at < NEVER and all(fact.sign is causes.STOPPED for fact in spell)
+        weight = (
+            Weight.PAST if is_past or (was_made_anew and not outcome.blames) else outcome.facts[0].sign.weight
         )
-        since = min(incident.began, *(fact.onset or NEVER for fact in outcome.facts))
-        followers = [
-            f
-            for f in later
-            if f.node not in blamed and since <= f.time <= min(incident.began + INCIDENT_GAP, attempt.end)
-        ]
-        weight = Weight.PAST if is_past else outcome.facts[0].sign.weight
-        yield Finding(outcome, weight, incident.began, True, number, followers)
+        yield Finding(outcome, weight, incident.began, True, number, _followers(outcome, incident))
 
 
-def _is_rolling(spell: Sequence[Fact]) -> bool:
+def _spells_of_harm(harm: Sequence[Fact], attempt: Attempt) -> Iterator[tuple[list[Fact], datetime]]:
+    """Each with the time at which it was over."""
+    spell, over_at = list[Fact](), ALWAYS
+    for fact in harm:
+        if spell and fact.time - INCIDENT_GAP > over_at:
+            yield spell, over_at
+            spell = []
+        spell.append(fact)
+        over_at = max(over_at, fact.time, min(fact.end, attempt.end))
+    if spell:
+        yield spell, over_at
+
+
+def _followers(outcome: Outcome, incident: Incident) -> list[Fact]:
+    blamed = {fact.node for fact in outcome.facts}
+    since = min(incident.began, *(fact.onset or NEVER for fact in outcome.facts))
+    until = min(incident.began + INCIDENT_GAP, incident.attempt.end)
+    faults = (f for f in (*incident.harm, *incident.setting.states) if f.sign.part is Part.OWN)
+    return [
+        f for f in faults if f.sign is not causes.NAMED and f.node not in blamed and since <= f.time <= until
+    ]
+
+
+def _without_tidying(found: list[Finding], attempts: Sequence[Attempt]) -> list[Finding]:
+    """People delete a job that has failed, or make it anew. That must not hide the failure."""
+    failures = [each for each in found if each.outcome.facts[0].sign is not causes.STOPPED]
+
+    def tidies_up(finding: Finding) -> bool:
+        number = finding.attempt or 0
+        has_run_since = attempts[number].end < NEVER
+        had_just_restarted = finding.time - attempts[number].start < INCIDENT_GAP
+        earlier = [each for each in failures if each.time < finding.time]
+        return bool(earlier) and (has_run_since or (had_just_restarted and earlier[-1].attempt == number - 1))
+
+    return [each for each in found if each in failures or not tidies_up(each)]
+
+
+def _is_rolling(incident: Incident) -> bool:
     """Each pod was back before the next was stopped, and nothing else happened."""
-    ends = one_each(spell)
-    return all(f.sign is causes.STOPPED and f.until for f in spell) and all(
-        a.end <= b.time for a, b in pairwise(ends)
-    )
+    ends = one_each(incident.harm)
+    all_came_back = all(fact.sign is causes.STOPPED and fact.until for fact in incident.harm)
+    the_rest_ran_on = incident.left_at.keys() <= {fact.node for fact in ends}
+    return all_came_back and the_rest_ran_on and all(a.end <= b.time for a, b in pairwise(ends))
 
 
 def _across_attempts(found: list[Finding]) -> list[Finding]:
@@ -181,37 +192,51 @@ def _has_ranks(facts: Sequence[Fact]) -> bool:
     return all(stem(fact.pod)[-1:].isdecimal() for fact in facts)
 
 
+def _harmless_after(setting: Setting, last: Attempt) -> datetime:
+    """A job that has ended cannot be harmed by what came later, nor a completed one by anything."""
+    ends = [fact for fact in last.facts if is_an_end(fact)]
+    most_have_left = len(last.left) > len(last.came) / 2
+    if not setting.survey.job or not most_have_left or setting.running - last.left.keys():
+        return NEVER
+    if all(fact.sign is causes.COMPLETED for fact in ends):
+        return ALWAYS
+    return min(fact.time for fact in ends if fact.node in last.left)
+
+
+def _doubt(fact: Fact, setting: Setting, last: Attempt) -> Finding:
+    weight = fact.sign.weight
+    # An agent that is silent beside a pod that runs, in a job that is whole, is only an agent that is down.
+    pod_runs = any(pod.running and pod.node == fact.node for pod in setting.survey.pods or ())
+    if fact.sign is causes.SILENT and setting.survey.job and pod_runs and not last.left:
+        weight = Weight.UNSEEN
+    cause = fact.sign.cause if weight in (Weight.FAULT, Weight.SLOW) else Cause.UNKNOWN
+    return Finding(
+        Outcome(cause, [fact], blames=True), Weight.SLOW if _is_lived_with(fact, setting) else weight
+    )
+
+
+def _is_lived_with(fact: Fact, setting: Setting) -> bool:
+    is_old = bool(fact.onset) and fact.time < setting.survey.time - INCIDENT_GAP
+    return fact.sign.survivable and is_old and not fact.until
+
+
 def _harmless(setting: Setting, attempts: Sequence[Attempt], used: set[Fact]) -> Iterator[Finding]:
     """The faults and doubts that no incident has accounted for."""
-    survey, last = setting.survey, attempts[-1]
-    ends = [fact for fact in last.facts if is_an_end(fact)]
-    is_over = survey.job and not setting.running - last.left.keys() and len(last.left) > len(last.came) / 2
-    # A job that has ended cannot be harmed by what came later, nor a completed one by anything.
-    limit = (
-        ALWAYS
-        if all(f.sign is causes.COMPLETED for f in ends)
-        else min(f.time for f in ends if f.node in last.left)
-        if is_over
-        else NEVER
-    )
-    faults, unused = list[Fact](), (fact for fact in setting.states if fact not in used)
-    for fact in (
-        each for each in unused if not is_over or each.time <= limit or each.sign.part is not Part.OWN
-    ):
+    survey, limit, faults = setting.survey, _harmless_after(setting, attempts[-1]), list[Fact]()
+    for fact in (each for each in setting.states if each not in used):
         sign = fact.sign
-        is_old = sign.survivable and not fact.until and fact.onset and fact.time < survey.time - INCIDENT_GAP
-        if (
-            sign.part is Part.OWN
-            and fact.onset
-            and not (is_old and sign.cause is Cause.HOST and sign.kind != causes.CRASH.kind)
-        ):
-            if sign is not causes.NAMED and not (sign.if_alike is Cause.NEVER_STARTED and fact.until):
-                faults.append(fact)
-        elif (
-            sign.part is Part.OWN or sign in (causes.SILENT, causes.STRAGGLER) or sign.weight is Weight.UNSEEN
-        ):
-            cause = sign.cause if sign.weight in (Weight.FAULT, Weight.SLOW) else Cause.UNKNOWN
-            yield Finding(Outcome(cause, [fact], blames=True), Weight.SLOW if is_old else sign.weight)
+        only_slows = (
+            _is_lived_with(fact, setting) and sign.cause is Cause.HOST and sign.kind != causes.CRASH.kind
+        )
+        started_after_all = sign.if_alike is Cause.NEVER_STARTED and fact.until
+        if sign in (causes.SILENT, causes.STRAGGLER) or sign.weight is Weight.UNSEEN:
+            yield _doubt(fact, setting, attempts[-1])
+        elif sign.part is not Part.OWN or fact.time > limit:
+            continue
+        elif only_slows or not fact.onset:
+            yield _doubt(fact, setting, attempts[-1])
+        elif sign is not causes.NAMED and not started_after_all:
+            faults.append(fact)
     for number, attempt in enumerate(attempts):
         own = sorted((f for f in faults if attempt.start <= f.time < attempt.end), key=lambda fact: fact.time)
         for spell in _spells(own):
@@ -251,5 +276,12 @@ def _not_running(incident: Incident, number: int) -> Iterator[Finding]:
     pending = [fact for fact in attempt.facts if fact.sign is causes.PENDING and not fact.until]
     if not outcome and pending and not setting.running and not attempt.left:
         outcome = Outcome(Cause.NEVER_STARTED, pending)
+    ends = one_each(fact for fact in attempt.facts if fact.sign is causes.ENDED and fact.node in attempt.left)
+    pods_run_on = any(pod.running for pod in setting.survey.pods or ())
+    if not outcome and len(ends) > 1 and pods_run_on and short_pools(incident.hosts):
+        why = "some hosts of the slice cannot be judged, as they have been deleted"
+        outcome = Outcome(
+            Cause.UNKNOWN, [replace(end, sign=causes.HOSTS_MISSING) for end in ends], missing=why
+        )
     if outcome:
         yield Finding(outcome, Weight.FAULT, outcome.facts[0].time, False, number)

@@ -12,7 +12,7 @@ from tpuguard.kube.pod_events import seconds
 from tpuguard.model.events import INIT, Kind
 from tpuguard.model.job import JOB, JOBSET, KINDS, POD, JobId
 from tpuguard.slice import causes
-from tpuguard.slice.names import is_named_after, stem
+from tpuguard.slice.names import family, is_named_after, stem
 from tpuguard.slice.survey import OF_JOB, OF_NODE, Event
 
 MOST_EVENTS = 50_000
@@ -95,11 +95,14 @@ def of_a_job(
     # The pods of llama-2 are named as if they were llama's too.
     longer = [j for j in jobs_in(near) if j.kind == job.kind and j.name.startswith(f"{job.name}-")]
     stems = set(map(stem, (*live, *known)))
+    families = set(map(family, stems))
 
     def is_ours(pod: str) -> bool:
         if pod in live or not is_named_after(pod, job):
             return pod in live or pod in known
-        return stem(pod) in stems if stems else not any(is_named_after(pod, other) for other in longer)
+        # A pod that has been deleted differs from those that are left only by its numbers.
+        is_like_the_rest = not stems or family(stem(pod)) in families
+        return stem(pod) in stems or (is_like_the_rest and not any(is_named_after(pod, j) for j in longer))
 
     of_pods = [each for each in near if each.object.kind == POD and is_ours(each.object.name)]
     nodes = {each.object.name: each.node for each in of_pods if each.node} | live

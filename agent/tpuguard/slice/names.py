@@ -37,6 +37,11 @@ def stem(pod: str) -> str:
     return re.sub(f"{_RANDOM}$", "", pod)
 
 
+def family(pod_stem: str) -> str:
+    """What the pods of one template have in common."""
+    return re.sub(r"-\d+(?=-|$)", "-N", pod_stem)
+
+
 def is_named_after(pod: str, job: JobId) -> bool:
     return job.kind in _ENDINGS and bool(re.fullmatch(re.escape(job.name) + _ENDINGS[job.kind], pod))
 

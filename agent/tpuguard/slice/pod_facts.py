@@ -16,7 +16,13 @@ from tpuguard.slice.survey import Event
 _STARTS = (Kind.POD_STARTED, Kind.JOB_START)
 _EXITS = (Kind.POD_FAILED, Kind.POD_COMPLETED)
 _ENDS = (*_EXITS, Kind.POD_STOPPED, Kind.JOB_END)
-_SIGTERM, _SIGKILL = 143, 137
+_BY_CODE = {0: causes.COMPLETED, 143: causes.STOPPED, 137: causes.KILLED}
+_BY_REASON = {
+    "OOMKilled": causes.OUT_OF_MEMORY,
+    "Unknown": causes.REBOOTED,
+    "StartError": causes.BLOCKED,
+    "ContainerCannotRun": causes.BLOCKED,
+}
 # SIGILL, SIGBUS, SIGFPE and SIGSEGV. SIGABRT is left out, since JAX aborts on every host that loses a peer.
 _FATAL_SIGNALS = (132, 135, 136, 139)
 # The agent sees an end within this, and Kubernetes gives whole seconds.
@@ -93,9 +99,8 @@ def _of_a_run(node: str, run: Sequence[Event]) -> Iterator[Fact]:
     began = next((event.time for event in run if event.kind == Kind.POD_STARTED), None)
     closed = next((event for event in run if event.kind == Kind.JOB_END), None)
     orders = [_order(node, event) for event in run if event.kind == Kind.POD_STOPPED]
-    told_at = min((order.time for order in orders), default=None)
     exits = [event for event in run if event.kind in _EXITS]
-    own = [fact for event in exits if (fact := _exit(node, event, closed, told_at, began))]
+    own = [fact for event in exits if (fact := _exit(node, event, closed, orders, began))]
     yield from own
     # Deleting a pod that has ended by itself only tidies up.
     yield from (order for order in orders if not own or order.sign is not causes.STOPPED)
@@ -111,28 +116,36 @@ def _order(node: str, event: Event) -> Fact:
     return _fact(sign, node, event, cause[0] if cause else "")
 
 
+def _sign_of_an_exit(event: Event) -> Sign:
+    if event.reason in _BY_REASON:
+        return _BY_REASON[event.reason]
+    if event.exit_code in _FATAL_SIGNALS:
+        return causes.SIGNAL
+    return _BY_CODE.get(event.exit_code or 0, causes.FAILED)
+
+
+def _obeyed(sign: Sign, onset: datetime, exited: datetime, orders: Sequence[Fact]) -> bool:
+    """Whether the pod ended only because it was told to. It began to end at `onset`."""
+    if not orders or sign is causes.REBOOTED:
+        return False
+    told_at = min(order.time for order in orders)
+    if sign in (causes.OUT_OF_MEMORY, causes.SIGNAL):
+        return told_at + _BLUR < onset
+    if sign in (causes.STOPPED, causes.KILLED):
+        # The kubelet gives its reason once the pod is dead. A deletion comes first, or only tidies up.
+        return told_at <= exited or any(order.sign is not causes.STOPPED for order in orders)
+    return told_at <= (exited if sign is causes.COMPLETED else min(onset, exited))
+
+
 def _exit(
-    node: str, event: Event, closed: Event | None, told_at: datetime | None, began: datetime | None
+    node: str, event: Event, closed: Event | None, orders: Sequence[Fact], began: datetime | None
 ) -> Fact | None:
     """None if the pod only did as it was told."""
-    code, starved = event.exit_code or 0, event.reason == "OOMKilled"
-    by_signal = code in (_SIGTERM, _SIGKILL) and not starved
-    onset = event.time
-    if closed and -_BLUR <= event.time - closed.time <= (_BLUR if by_signal else _SLOW_EXIT):
+    sign, code, onset = _sign_of_an_exit(event), event.exit_code or 0, event.time
+    lag = _BLUR if sign in (causes.STOPPED, causes.KILLED) else _SLOW_EXIT
+    if closed and -_BLUR <= event.time - closed.time <= lag:
         onset = closed.time
-    if starved or code in _FATAL_SIGNALS:
-        sign, obeyed = causes.OUT_OF_MEMORY if starved else causes.SIGNAL, told_at and told_at + _BLUR < onset
-    elif by_signal:
-        sign, obeyed = causes.STOPPED if code == _SIGTERM else causes.KILLED, bool(told_at)
-    else:
-        signs = {
-            "Unknown": causes.REBOOTED,
-            "StartError": causes.BLOCKED,
-            "ContainerCannotRun": causes.BLOCKED,
-        }
-        sign = signs.get(event.reason, causes.FAILED if code else causes.COMPLETED)
-        obeyed = told_at and told_at <= min(onset, event.time)
-    if obeyed:
+    if _obeyed(sign, onset, event.time, orders):
         return None
     fact = _fact(sign, node, event, event.reason if sign is causes.BLOCKED else str(code))
     # A head that completes ends its job. It is not a worker that left early.

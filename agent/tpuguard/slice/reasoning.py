@@ -3,21 +3,27 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from statistics import median_low
 
 from tpuguard.model.events import Kind
 from tpuguard.slice import causes
+from tpuguard.slice.attempts import is_an_end
 from tpuguard.slice.causes import SIGNS, Cause, Part
-from tpuguard.slice.fact import ALWAYS, Fact
+from tpuguard.slice.fact import ALWAYS, NEVER, Fact
 from tpuguard.slice.incident import CLEAR_LEAD, INCIDENT_GAP, MINUTE, SAME_MOMENT, Incident, Outcome, one_each
 from tpuguard.slice.slices import short_pools
-from tpuguard.slice.survey import Host
+from tpuguard.slice.survey import OF_NODE, Host
 
 # An error is dated by its container's exit, which can come this long after the others were stopped for it.
 _SLOW_TO_EXIT = timedelta(seconds=5)
 # A job's controller or queue says why it stopped the pods only once they have gone.
 _REASON_FOLLOWS = timedelta(minutes=2)
+# A pod that starts this long after most of the others holds them up.
+_PATIENCE = timedelta(minutes=2)
+# Workers do not wait longer than this for one that never joins, and a host is repaired within it.
+_LONGEST_WAIT = timedelta(minutes=30)
+_ENDS = (Kind.JOB_END, Kind.POD_FAILED, Kind.POD_COMPLETED, Kind.POD_STOPPED)
 
 
 def explain(incident: Incident) -> Outcome:
@@ -25,7 +31,9 @@ def explain(incident: Incident) -> Outcome:
         own_cause,
         never_joined,
         not_placed,
+        came_back,
         vanished,
+        ended_unseen,
         stopped,
         odd_one_out,
         weak_sign,
@@ -70,20 +78,8 @@ def _most_named(facts: Sequence[Fact]) -> list[Fact]:
 
 def blame(first: Fact, among: Sequence[Fact], incident: Incident) -> Outcome:
     """The host of `first` is the suspect, with the deepest sign that it shows, unless many had that sign."""
-    beside = [f for f in incident.near if f.node == first.node and f.sign.part is Part.OWN and first.node]
-    fresh = (
-        f
-        for f in beside
-        if not f.onset
-        or (
-            first.time - INCIDENT_GAP <= f.end
-            and f.time - SAME_MOMENT <= first.time + timedelta(seconds=f.sign.late)
-        )
-    )
-    first = min(
-        (first, *(f for f in fresh if not f.sign.survivable or first.sign.part is not Part.OWN)),
-        key=lambda f: SIGNS.index(f.sign),
-    )
+    deeper = (fact for fact in incident.near if _may_explain(fact, first))
+    first = min((first, *deeper), key=lambda fact: SIGNS.index(fact.sign))
     alike = one_each(
         f for f in (first, *sorted(among, key=lambda f: f.time)) if f.sign.kind == first.sign.kind
     )
@@ -93,62 +89,68 @@ def blame(first: Fact, among: Sequence[Fact], incident: Incident) -> Outcome:
     return Outcome(first.sign.cause, together, blames=first.sign.part is not Part.STOP)
 
 
+def _may_explain(fault: Fact, sign: Fact) -> bool:
+    """Whether a fault was on the host of that sign, at about its time."""
+    if not (fault.sign.part is Part.OWN and fault.node and fault.node == sign.node):
+        return False
+    if fault.sign.survivable and sign.sign.part is Part.OWN:
+        return False
+    had_begun = fault.time - SAME_MOMENT <= sign.time + timedelta(seconds=fault.sign.late)
+    return not fault.onset or (had_begun and sign.time - INCIDENT_GAP <= fault.end)
+
+
 def never_joined(incident: Incident) -> Outcome | None:
     """Most hosts had started, or had opened their chips, long before. One never did."""
-    patience, facts = 2 * MINUTE if incident.harm else INCIDENT_GAP, incident.attempt.facts
+    facts = incident.attempt.facts
     present = {fact.node: fact for fact in reversed(facts) if fact.pod}
     for sign, words in ((causes.STARTED, "started"), (causes.OPENED, "opened its chips")):
         times = {f.node: f.time for f in reversed(facts) if f.sign is sign and f.time <= incident.began}
-        hosts = [host for host in incident.hosts if host.node not in times]
-        if (
-            len(hosts) > len(times)
-            or not times
-            or incident.began - (since := median_low(times.values())) < patience
-        ):
+        missing = [host for host in incident.hosts if host.node not in times]
+        if not times or len(missing) > len(times):
             continue
-        absent = [host for host in hosts if host.node in present and _would_show(sign, host, incident)]
-        if absent:
-            text = f"It never {words}, though {len(times):,} other hosts had."
-            found = [
-                replace(
-                    present[h.node],
-                    sign=causes.NEVER_JOINED,
-                    text=text,
-                    onset=since,
-                    until=None,
-                    detail=words,
-                )
-                for h in absent
-            ]
-            return _why_absent({host.node for host in absent}, incident) or Outcome(
-                Cause.POD, found, blames=True
+        since = median_low(times.values())
+        # A process that runs may have much to do before it opens its chips.
+        if incident.began - since < (_PATIENCE if incident.harm or sign is causes.STARTED else INCIDENT_GAP):
+            continue
+        text = f"It never {words}, though {len(times):,} other hosts had."
+        absent = [
+            replace(
+                present[h.node], sign=causes.NEVER_JOINED, text=text, onset=since, until=None, detail=words
             )
+            for h in missing
+            if h.node in present and _would_show(sign, h, incident)
+        ]
+        if absent:
+            return _why_absent({fact.node for fact in absent}, incident) or Outcome(
+                Cause.POD, absent, blames=True
+            )
+        # A pod that found no node leaves no trace once it is deleted, but the host that it lacked may.
+        gave_up = incident.of(Part.ERROR) and incident.began - since < _LONGEST_WAIT
+        empty = {host.node for host in missing} - present.keys()
+        if gave_up and (outcome := _why_absent(empty, incident, unless=causes.CORDONED)):
+            return outcome
     return None
 
 
 def _would_show(sign: causes.Sign, host: Host, incident: Incident) -> bool:
     """Whether its start is really missing, and not merely unknown to us."""
-    own = [f for f in incident.attempt.facts if f.node == host.node and f.time <= incident.began]
+    attempt, setting, began = incident.attempt, incident.setting, incident.began
+    own = [fact for fact in attempt.facts if fact.node == host.node and fact.time <= began]
     if sign is causes.STARTED:
-        return any(f.sign is causes.PENDING and f.end > incident.began for f in own)
-    blind = any(
-        f.node == host.node and f.sign.weight is causes.Weight.UNSEEN for f in incident.setting.states
-    )
-    since = min((fact.time for fact in own), default=incident.began)
-    had_chips = any(e.kind in (Kind.JOB_START, Kind.JOB_END) and e.time >= since for e in host.events)
-    is_watched = bool(host.status and not host.gap and not blind and since >= incident.setting.survey.start)
-    return (
-        is_watched
-        and not had_chips
-        and not (host.status and host.status.jobs)
-        and incident.left_at.get(host.node, incident.began) >= incident.began
-    )
+        return any(fact.sign is causes.PENDING and fact.end > began for fact in own)
+    since = min((fact.time for fact in own), default=began)
+    is_blind = any(f.node == host.node and f.sign.weight is causes.Weight.UNSEEN for f in setting.states)
+    is_watched = bool(host.status) and not host.gap and not is_blind and since >= setting.survey.start
+    uses = (event for event in host.events if event.kind in (Kind.JOB_START, Kind.JOB_END))
+    had_chips = any(since <= event.time < attempt.end for event in uses)
+    has_chips = attempt.end == NEVER and bool(host.status and host.status.jobs)
+    left_first = incident.left_at.get(host.node, began) < began
+    return is_watched and not (had_chips or has_chips or left_first)
 
 
-def _why_absent(nodes: set[str], incident: Incident) -> Outcome | None:
-    found = [
-        fact for fact in incident.setting.states if fact.node in nodes and fact.sign.part is Part.CONTEXT
-    ]
+def _why_absent(nodes: set[str], incident: Incident, unless: causes.Sign | None = None) -> Outcome | None:
+    reasons = (fact for fact in incident.setting.states if fact.sign.part is Part.CONTEXT)
+    found = [fact for fact in reasons if fact.node in nodes and fact.sign is not unless]
     return Outcome(Cause.HOST, one_each(found), blames=True) if found else None
 
 
@@ -167,30 +169,43 @@ def not_placed(incident: Incident) -> Outcome | None:
     )
 
 
+def _complaints(incident: Incident) -> list[Fact]:
+    return incident.of(Part.ERROR) or incident.of(Part.ECHO)
+
+
+def came_back(incident: Incident) -> Outcome | None:
+    """A host was silent as the job failed, and its Node became ready afterwards. So it had been down."""
+    found = [
+        Fact(
+            causes.CAME_BACK,
+            host.node,
+            "Its Node became ready after the job's failure, and had said nothing since.",
+        )
+        for host in incident.hosts
+        if host.ready_since
+        and incident.began < host.ready_since < incident.began + _LONGEST_WAIT
+        and not _spoke(host, incident.began - INCIDENT_GAP, host.ready_since - SAME_MOMENT, of_an_end=True)
+    ]
+    are_few = 0 < len(found) <= len(incident.hosts) / 2
+    return blame(found[0], found, incident) if are_few and _complaints(incident) else None
+
+
 def vanished(incident: Incident) -> Outcome | None:
     """A host that has not been heard of since may have gone before any that we can hear."""
-    setting, hosts = incident.setting, incident.hosts
-    complaints = incident.of(Part.ERROR) or incident.of(Part.ECHO)
+    setting, hosts, complaints = incident.setting, incident.hosts, _complaints(incident)
     # One error among hosts that still run does not need a dead peer to explain it.
-    if len(incident.left_at) < len(hosts) / 2 and not incident.of(Part.ECHO) and incident.of(Part.ERROR):
+    most_run_on = len(incident.left_at) < len(hosts) / 2
+    if most_run_on and incident.of(Part.ERROR) and not incident.of(Part.ECHO):
         return None
     lacking, silence = short_pools(hosts), {f.node: f for f in setting.states if f.sign.part is Part.SILENCE}
-    unheard = [host for host in hosts if not host.status and not _heard_since(host, incident)]
-    found = [
-        silence[h.node]
-        for h in unheard
-        if h.node in silence and (lacking or not h.gone or h.node in setting.running)
+    unheard = [
+        h for h in hosts if not h.status and not _spoke(h, incident.began - SAME_MOMENT, incident.attempt.end)
     ]
-    if not found and complaints and len(unheard) == 1 and len(incident.left_at) >= max(2, len(hosts) - 1):
-        (host,) = unheard
-        if host.node in incident.attempt.came - setting.running - incident.left_at.keys():
-            found = [
-                Fact(
-                    causes.SILENT,
-                    host.node,
-                    "Every other host's end is on record, and nothing of this one's.",
-                )
-            ]
+    # A Node that was deleted and has been replaced may only have been tidied away.
+    missed = (host for host in unheard if lacking or not host.gone or host.node in setting.running)
+    found = [silence[host.node] for host in missed if host.node in silence]
+    if not found and complaints and setting.survey.from_logs and len(unheard) == 1:
+        found = _only_log_that_stops(unheard[0], incident)
     if found and len(found) <= len(hosts) / 2 and (complaints or found[0].sign is causes.NODE_GONE):
         return blame(found[0], found, incident)
     if lacking and complaints:
@@ -201,47 +216,64 @@ def vanished(incident: Incident) -> Outcome | None:
     return None
 
 
-def _heard_since(host: Host, incident: Incident) -> bool:
-    """Whether its agent or its kubelet spoke. A deletion is the API server's word, and not theirs."""
+def _only_log_that_stops(host: Host, incident: Incident) -> list[Fact]:
+    the_rest_ended = len(incident.left_at) >= max(2, len(incident.hosts) - 1)
+    has_no_end = host.node in incident.attempt.came - incident.setting.running - incident.left_at.keys()
+    text = "Every other host's end is on record, and nothing of this one's."
+    return [Fact(causes.SILENT, host.node, text)] if the_rest_ended and has_no_end else []
+
+
+def _spoke(host: Host, start: datetime, end: datetime, *, of_an_end: bool = False) -> bool:
+    """Whether its agent or its kubelet did. A deletion is the API server's word, and not theirs."""
     own = (
-        e for e in host.events if e.kind != "node" and (e.kind != Kind.POD_STOPPED or e.reason == "Killing")
+        e for e in host.events if e.kind != OF_NODE and (e.kind != Kind.POD_STOPPED or e.reason == "Killing")
     )
-    return any(incident.began - SAME_MOMENT <= event.time < incident.attempt.end for event in own)
+    return any(start <= event.time < end and (event.kind in _ENDS or not of_an_end) for event in own)
+
+
+def ended_unseen(incident: Incident) -> Outcome | None:
+    """The job failed, and every pod but one was then told to stop. That one has gone, so it had ended."""
+    attempt, pods = incident.attempt, incident.setting.survey.pods
+    failed = any(fact.sign is causes.JOB_FAILED for fact in incident.harm)
+    only_stops = all(fact.sign in (causes.JOB_FAILED, causes.STOPPED) for fact in incident.harm)
+    if not (failed and only_stops) or pods is None:
+        return None
+    stopped = {fact.pod for fact in incident.of(Part.STOP)}
+    accounted = stopped | {pod.name for pod in pods} | {fact.pod for fact in attempt.facts if is_an_end(fact)}
+    rest = one_each(f for f in attempt.facts if f.sign is causes.STARTED and f.pod not in accounted)
+    if len(rest) != 1 or len(stopped) < max(1, len(incident.hosts) - 1):
+        return None
+    text = "Every other pod was told to stop, and this one was not. How it ended is no longer on record."
+    how = "by itself before the others were stopped"
+    return blame(
+        replace(rest[0], sign=causes.LEFT_EARLY, text=text, onset=incident.began, detail=how), (), incident
+    )
 
 
 def stopped(incident: Incident) -> Outcome | None:
     """An order to stop came before anything went wrong."""
-    stops, errors = _stops(incident), _errors(incident)
-    wrong = min(
-        (
-            fact.time
-            for fact in (*errors, *(f for f in incident.of(Part.ECHO) if f.sign is not causes.JOB_FAILED))
-        ),
-        default=None,
-    )
-    if not (ahead := [stop for stop in stops if not wrong or stop.time <= wrong]):
+    errors = _errors(incident)
+    reports = (fact for fact in incident.of(Part.ECHO) if fact.sign is not causes.JOB_FAILED)
+    went_wrong = min((fact.time for fact in (*errors, *reports)), default=NEVER)
+    if not (ahead := [stop for stop in _stops(incident) if stop.time <= went_wrong]):
         return None
+    told_at = ahead[0].time
     reasons = [f for f in incident.harm if f.sign.part is Part.STOP and f.sign is not causes.STOPPED]
-    reasons = [f for f in reasons if f.time - ahead[0].time <= (_SLOW_TO_EXIT if f.node else _REASON_FOLLOWS)]
-    if reasons:
-        first = min(reasons, key=lambda fact: (SIGNS.index(fact.sign), fact.time))
-        return blame(first, reasons, incident)
+    if reasons := [f for f in reasons if f.time - told_at <= (_SLOW_TO_EXIT if f.node else _REASON_FOLLOWS)]:
+        return blame(min(reasons, key=lambda fact: (SIGNS.index(fact.sign), fact.time)), reasons, incident)
     # The controller stops many at once, and for an error that Kubernetes may date a little later.
-    if (
-        errors
-        and len(errors) == 1
-        and errors[0].time - ahead[0].time <= (_SLOW_TO_EXIT if len(ahead) > 1 else timedelta())
-    ):
+    allowance = _SLOW_TO_EXIT if len(ahead) > 1 else timedelta()
+    if len(errors) == 1 and errors[0].time - told_at <= allowance:
         return None
-    if any(
-        f.sign is causes.COMPLETED and -SAME_MOMENT <= ahead[0].time - f.time <= INCIDENT_GAP
-        for f in incident.attempt.facts
-    ):
+    completions = (fact.time for fact in incident.attempt.facts if fact.sign is causes.COMPLETED)
+    if any(-SAME_MOMENT <= told_at - time <= INCIDENT_GAP for time in completions):
         return Outcome(Cause.NONE, ())
-    together = [stop for stop in ahead if stop.time - ahead[0].time < SAME_MOMENT]
+    together = [stop for stop in ahead if stop.time - told_at < SAME_MOMENT]
     # A controller that says that the job failed stopped these pods itself, for a cause not on record.
     if len(together) > 1 and any(fact.sign is causes.JOB_FAILED for fact in incident.harm):
-        return None
+        # But where agents would have seen any failure, the pod that went first is that cause.
+        is_watched = all(host.status and not host.gap for host in incident.hosts)
+        return blame(ahead[0], (), incident) if is_watched and ahead[0].time < ahead[1].time else None
     return blame(together[0], together, incident)
 
 
@@ -311,12 +343,7 @@ def _stands_apart(first: Fact, rest: Sequence[Fact]) -> bool:
 
 def weak_sign(incident: Incident) -> Outcome | None:
     """A few hosts show something that would not by itself explain a failure, and nothing else does."""
-    weak = (
-        f
-        for f in incident.near
-        if f.sign.part is Part.WEAK
-        or (f.sign.part is Part.OWN and (not f.onset or (f.sign.survivable and not f.until)))
-    )
+    weak = (fact for fact in incident.near if fact.sign.part is Part.WEAK or _is_chronic(fact))
     found = sorted(weak, key=lambda fact: (fact.sign.survivable, SIGNS.index(fact.sign)))
     # Among pods that ended, it must be that of the first.
     first_end = min(incident.left_at.values(), default=ALWAYS)
@@ -330,12 +357,22 @@ def weak_sign(incident: Incident) -> Outcome | None:
     return blame(found[0], found, incident)
 
 
+def _is_chronic(fact: Fact) -> bool:
+    """A fault with no known beginning, or one that the job has lived with and that still holds."""
+    return fact.sign.part is Part.OWN and (not fact.onset or (fact.sign.survivable and not fact.until))
+
+
 def failed_alike(incident: Incident) -> Outcome | None:
     errors = _errors(incident)
     # Errors that follow a hang are only the time-outs of hosts that waited.
     waited = errors and any(
         f.time < errors[0].time and f.sign is not causes.JOB_FAILED for f in incident.of(Part.ECHO)
     )
-    if errors and not waited and (incident.size == 1 or incident.are_many(errors)):
-        return Outcome(Cause.PROGRAM, errors)
-    return None
+    if not errors or waited or not (incident.size == 1 or incident.are_many(errors)):
+        return None
+    # When a bug fails the job, the controller removes many pods or none.
+    unrecorded = {host.node for host in incident.hosts} - {f.node for f in incident.attempt.facts if f.pod}
+    if len(unrecorded) == 1 and len(errors) == len(incident.hosts) - 1 and len(errors) > 3:
+        why = f"nothing is on record of the pod on {unrecorded.pop()}, which may have gone first"
+        return Outcome(Cause.UNKNOWN, errors, missing=why)
+    return Outcome(Cause.PROGRAM, errors)

@@ -213,6 +213,8 @@ class Host(Struct, omit_defaults=True):
     slice_hosts: int | None = None
     # When it stopped being ready, which may be before Kubernetes noticed.
     not_ready_since: Time | None = None
+    # Since when it has been ready, if it is.
+    ready_since: Time | None = None
     # The agent's pod, as namespace/name.
     agent_pod: str = ""
     # It has a status, or else the problem says why not.
@@ -235,6 +237,7 @@ class Host(Struct, omit_defaults=True):
 
     def __post_init__(self) -> None:
         _require_in_range(self.not_ready_since)
+        _require_in_range(self.ready_since)
 
     @property
     def jobs(self) -> list[JobId]:
