@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from random import Random
 from unittest import mock
 
-from benchmarks import mock_pods
+from benchmarks import mock_pods, reported_failures  # noqa: F401 (it adds to KINDS)
 from benchmarks.failure_kinds import BATCH, KINDS, Failure, Truth
 from benchmarks.mock_cluster import Cluster
 from benchmarks.mock_job import NAMESPACE, Ending, Job, Shape
