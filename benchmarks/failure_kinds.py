@@ -214,7 +214,8 @@ def one_worker_dies_and_all_restart_in_place(job: Job) -> Truth:
 def the_head_runs_out_of_memory(job: Job) -> Truth:
     job.has_head = True
     job.run()
-    assert (head := job.head)
+    head = job.head
+    assert head
     job.exit(head, job.time, 137, "OOMKilled")
     job.collapse(job.time + 2)
     return Truth(Cause.POD, [head.node])
@@ -239,6 +240,14 @@ def one_process_never_opens_its_chips(job: Job) -> Truth:
     job.start(victim, job.soon(5, job.time + 2), opens=False)
     job.fail({pod: pod.versions[-1][0] + 308 for pod in job.others})
     return Truth(Cause.POD, [victim.node])
+
+
+@kind(BATCH, least_hosts=4)
+def one_process_deadlocks_and_the_rest_time_out(job: Job) -> Truth:
+    job.run()
+    job.wait(300, 600)
+    job.fail({pod: job.time + job.chance.uniform(0, 4) for pod in job.others})
+    return Truth(Cause.POD, [job.victim.node])
 
 
 @kind((JOBSET, LEADER_WORKER_SET))
@@ -466,6 +475,20 @@ def a_bug_hits_every_host_as_it_starts(job: Job) -> Truth:
     return Truth(Cause.PROGRAM)
 
 
+@kind(BATCH)
+def an_import_fails_on_every_host(job: Job) -> Truth:
+    """Each fails equally soon after its own start. The controller may stop the late ones before they do."""
+    spread, takes, job.peer_code = job.chance.choice((2, 10, 40)), job.chance.uniform(2, 20), 1
+    starts = {pod: job.time + 3 + job.chance.uniform(0, spread) for pod in job.create()}
+    last_start = inf if job.patient else min(starts.values()) + takes + 3
+    for pod, time in starts.items():
+        job.place(pod, job.time)
+        if time < last_start:
+            job.start(pod, time, opens=False)
+    job.fail({pod: time + takes for pod, time in starts.items() if pod.is_running})
+    return Truth(Cause.PROGRAM)
+
+
 @kind(NOT_RAY)
 def every_host_runs_out_of_memory(job: Job) -> Truth:
     job.run()
@@ -478,7 +501,8 @@ def every_host_runs_out_of_memory(job: Job) -> Truth:
 def a_leak_kills_another_host_in_each_attempt(job: Job) -> Truth:
     ends(job, Ending.RESTARTED)
     job.run(200, 300)
-    for job.rank in job.chance.sample(range(len(job.nodes)), 4):
+    for rank in job.chance.sample(range(len(job.nodes)), 4):
+        job.rank = rank
         job.wait(100, 200)
         one_dies(job, 137, "OOMKilled")
     return Truth(Cause.PROGRAM)

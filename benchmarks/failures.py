@@ -64,7 +64,7 @@ class Result:
         return self._of_a_suspect(self.first_failed)
 
     def _of_a_suspect(self, name: str | None) -> Score:
-        if name in ([node.name for node in self.truth.suspects] or [None]):
+        if name in [node.name for node in self.truth.suspects] or not (name or self.truth.suspects):
             return Score.RIGHT
         return Score.WRONG if name in (None, *(node.name for node in self.truth.involved)) else Score.INNOCENT
 
@@ -95,7 +95,7 @@ def build(failure: Failure, seed: int) -> tuple[Job, Truth, str]:
 
 
 def ask(job: Job) -> report.Report:
-    with mock.patch("time.time", lambda: job.cluster.now):
+    with mock.patch("time.time", return_value=job.cluster.now):
         wanted = JobId(NAMESPACE, "", job.id.name)
         return report.conclude(
             from_cluster.survey(job.cluster, wanted, pool="", agent_namespace="", since=None, timeout=1)

@@ -3,7 +3,7 @@
 - A Job's first failed pod fails it, and the controller deletes the pods that still run. The failed pod stays.
   With a limit for each index it is `patient`, and leaves them to fail by themselves.
 - A JobSet does the same through its Jobs, and deletes every pod when it restarts.
-- A LeaderWorkerSet's containers always restart, and its controller then recreates the group under the same names.
+- A LeaderWorkerSet's containers always restart. Its controller then recreates the group, with the same names.
 - KubeRay replaces only the pod that failed. The others run on, though their tasks let go of the chips.
 - A JAX process that loses a peer ends within seconds, or else when the heartbeat times out after 100 s.
 """

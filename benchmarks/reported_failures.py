@@ -1,4 +1,4 @@
-"""Kinds that were written from public reports. Each report gives the events, and mock_job.py what JAX then does."""
+"""Kinds written from public reports. A report gives the events, and mock_job.py what JAX then does."""
 
 from benchmarks import mock_pods as pods
 from benchmarks.failure_kinds import BATCH, Truth, ends, goes_down, kind, one_dies, suspend
@@ -126,7 +126,8 @@ def a_deleted_leader_is_recreated_twice(job: Job) -> Truth:
 def the_head_loses_its_gcs_and_workers_fail_their_probes(job: Job) -> Truth:
     job.policy = "Always"
     job.run()
-    assert (head := job.head)
+    head = job.head
+    assert head
     job.exit(head, job.time, 1)
     job.start(head, job.wait(3, 12))
     job.wait(40, 120)

@@ -1,6 +1,6 @@
 """A job's facts, split at each restart. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -38,20 +38,33 @@ def is_an_end(fact: Fact) -> bool:
     )
 
 
+def _begins_anew(arrival: Fact, attempt: Attempt, pools: Mapping[str, str], size: int) -> bool:
+    # If its start is older than what we know, all of the hosts are taken to have been part of it.
+    members = len(attempt.came | attempt.left.keys()) if attempt.came else size
+    if len(attempt.left) <= members / 2:
+        return False
+    has_moved = pools[arrival.node] not in {pools[node] for node in attempt.left}
+    replaces_a_pod = bool(arrival.pod) and stem(arrival.pod) in attempt.left.values()
+    return has_moved or replaces_a_pod or arrival.node in attempt.left
+
+
+def _is_a_late_end(fact: Fact, attempt: Attempt) -> bool:
+    """Whether it is the last of the attempt before this one."""
+    is_early = fact.time - attempt.start <= _LATE_LEAVER and fact.node not in attempt.came
+    return is_early and (is_an_end(fact) or fact.sign.part in (Part.ECHO, Part.STOP))
+
+
 def attempts_of(facts: Sequence[Fact], hosts: Sequence[Host]) -> list[Attempt]:
     """A new one begins when a pod arrives in the place of an earlier one, after most hosts have been left."""
     pools, found = {host.node: host.pool for host in hosts}, [Attempt()]
     size = sum(host.has_chips for host in hosts)
     for fact in sorted((each for each in facts if each.onset), key=lambda each: each.time):
         now, arrives = found[-1], fact.sign in ARRIVALS and bool(fact.node)
-        # If its start is older than what we know, all of the hosts are taken to have been part of it.
-        if arrives and len(now.left) > (len(now.came | now.left.keys()) if now.came else size) / 2:
-            moved = pools[fact.node] not in {pools[node] for node in now.left}
-            if moved or fact.node in now.left or (fact.pod and stem(fact.pod) in now.left.values()):
-                now.end = fact.time
-                found.append(now := Attempt(fact.time))
-        elif len(found) > 1 and fact.time - now.start <= _LATE_LEAVER and fact.node not in now.came:
-            now = found[-2] if is_an_end(fact) or fact.sign.part in (Part.ECHO, Part.STOP) else now
+        if arrives and _begins_anew(fact, now, pools, size):
+            now.end = fact.time
+            found.append(now := Attempt(fact.time))
+        elif len(found) > 1 and _is_a_late_end(fact, now):
+            now = found[-2]
         now.facts.append(fact)
         if arrives:
             now.came.add(fact.node)

@@ -198,8 +198,8 @@ STRAGGLER = Sign("Straggler", WEAK, HOST, "stayed out of step with the rest of t
 
 NO_CHIPS_OFFERED = Sign("NoAllocatableChips", CONTEXT, HOST, "offered too few chips to the scheduler",
     "Look at the node's device plugin", Step.NODE)
-CORDONED = Sign("Cordoned", CONTEXT, HOST, "took no pod, being cordoned", *_SEE_NODE)
 PRESSURE = Sign("NodePressure", CONTEXT, HOST, "took no pod, being short of resources ({detail})", *_SEE_NODE)
+CORDONED = Sign("Cordoned", CONTEXT, INTERRUPTED, "took no pod, being cordoned", *_SEE_NODE)
 
 STARTED = Sign("Started", MARK, NONE, "started")
 OPENED = Sign("Opened", MARK, NONE, "opened its chips")
@@ -239,6 +239,8 @@ OF_NODES = {
     "SliceErrorDetected": SLICE_ERROR,
 }
 NODE_IS_BACK = "NodeReady"
+# A reason of our own, for a job that is neither over nor suspended.
+NO_PODS = "NoPods"
 OF_JOBS = {
     **dict.fromkeys(("BackoffLimitExceeded", "PodFailurePolicy", "FailedIndexes", "MaxFailedIndexesExceeded",
         "FailedJobs", "ReachedMaxRestarts", "RestartJobSetFailurePolicyAction",
@@ -247,7 +249,7 @@ OF_JOBS = {
     **dict.fromkeys(("Suspended", "SuspendedJobs", "Stopped"), SUSPENDED),
     **dict.fromkeys(("Preempted", "EvictedDueToPreempted"), PREEMPTED),
     **dict.fromkeys(("Complete", "Completed", "AllJobsCompleted"), COMPLETED),
-    **dict.fromkeys(("FailedCreate", "JobCreationFailed"), NOT_CREATED),
+    **dict.fromkeys(("FailedCreate", "JobCreationFailed", NO_PODS), NOT_CREATED),
     "Pending": QUEUED,
     "DeadlineExceeded": DEADLINE,
 }

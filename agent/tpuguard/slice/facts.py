@@ -61,6 +61,9 @@ def _of_the_job(events: Sequence[Event], others: Sequence[Fact]) -> Iterator[Fac
     stopped = not starts and any(fact.sign.part is Part.STOP for fact in others)
     for event in (each for each in events if each.kind == OF_JOB):
         sign = causes.OF_JOBS.get(event.reason, causes.JOB_FAILED)
+        # Having no pods now says nothing of a job that has had some.
+        if event.reason == causes.NO_PODS and marks:
+            continue
         resumed = next((time for time in starts if time >= event.time), None)
         # A queue suspends every job at first.
         if sign is causes.SUSPENDED and not ((marks and min(marks) < event.time) or stopped):

@@ -63,10 +63,11 @@ def judge(hosts: Sequence[Host], survey: Survey) -> Judgement:
     found: list[Finding] = []
     for number, (attempt, lead) in enumerate(zip(attempts, early, strict=True)):
         # A host that keeps leaving first, in a job that keeps restarting, needs no exit code against it.
-        counts = lead and (lead[1] or leads[lead[0].node] >= max(HABIT, (len(attempts) - 1) / 2))
-        harm = [fact for fact in attempt.facts if _is_harm(fact, setting)] + (
-            [lead[0]] if lead and counts else []
-        )
+        harm = [fact for fact in attempt.facts if _is_harm(fact, setting)]
+        if lead:
+            end, is_proven = lead
+            is_a_habit = leads[end.node] >= max(HABIT, (len(attempts) - 1) / 2)
+            harm += [end] if is_proven or is_a_habit else []
         found += _incidents(setting, attempt, number, sorted(harm, key=lambda fact: fact.time))
     found = _across_attempts(_without_tidying(found, attempts))
     found += _harmless(
@@ -109,7 +110,7 @@ def _incidents(setting: Setting, attempt: Attempt, number: int, harm: Sequence[F
         incident = Incident(setting, attempt, spell)
         outcome, is_past = reasoning.explain(incident), over_at < setting.survey.time - INCIDENT_GAP
         no_pod_ended = attempt.end == NEVER and not attempt.left and not incident.left_at
-        got_over_it = is_past and no_pod_ended
+        got_over_it = is_past and no_pod_ended and not any(fact.sign is causes.JOB_FAILED for fact in spell)
         if outcome.cause is Cause.NONE or (not outcome.blames and (got_over_it or _is_rolling(incident))):
             continue
         # Peers may take many minutes to miss a worker that died.
@@ -177,11 +178,10 @@ def _across_attempts(found: list[Finding]) -> list[Finding]:
     alike = {each.attempt: each.outcome for each in found if each.outcome.facts[0].sign.kind == kind}
     firsts = [outcome.facts[0] for outcome in reversed(alike.values())]
     here = [fact for fact in firsts if fact.node == firsts[0].node]
-    often = max(
-        Counter(fact.node for fact in firsts).most_common(1)[0][1],
-        Counter(stem(f.pod) for f in firsts).most_common(1)[0][1] * _has_ranks(firsts),
-    )
-    if len(firsts) >= HABIT and often <= len(firsts) / 2:
+    on_one_host = max(Counter(fact.node for fact in firsts).values())
+    of_one_rank = max(Counter(stem(fact.pod) for fact in firsts).values()) if _has_ranks(firsts) else 0
+    it_moves = max(on_one_host, of_one_rank) <= len(firsts) / 2
+    if len(firsts) >= HABIT and it_moves:
         found[-1] = replace(last, outcome=Outcome(Cause.PROGRAM, firsts))
     elif len(here) >= HABIT and len({stem(fact.pod) for fact in here}) > 1:
         found[-1] = replace(last, outcome=replace(last.outcome, cause=Cause.HOST))
@@ -205,9 +205,9 @@ def _harmless_after(setting: Setting, last: Attempt) -> datetime:
 
 def _doubt(fact: Fact, setting: Setting, last: Attempt) -> Finding:
     weight = fact.sign.weight
-    # An agent that is silent beside a pod that runs, in a job that is whole, is only an agent that is down.
-    pod_runs = any(pod.running and pod.node == fact.node for pod in setting.survey.pods or ())
-    if fact.sign is causes.SILENT and setting.survey.job and pod_runs and not last.left:
+    # A job cannot work without one of its hosts. So if the rest are busy, only the agent is down.
+    heard = [host for host in setting.hosts if host.status]
+    if fact.sign is causes.SILENT and setting.survey.job and not last.left and _are_busy(heard):
         weight = Weight.UNSEEN
     cause = fact.sign.cause if weight in (Weight.FAULT, Weight.SLOW) else Cause.UNKNOWN
     return Finding(
@@ -246,7 +246,7 @@ def _harmless(setting: Setting, attempts: Sequence[Attempt], used: set[Fact]) ->
                 f.sign is causes.OPENED and f.node == first.node and f.time > first.time
                 for f in attempt.facts
             )
-            is_past = over_at < survey.time - INCIDENT_GAP and (ran_again or _is_busy(setting))
+            is_past = over_at < survey.time - INCIDENT_GAP and (ran_again or _are_busy(setting.hosts))
             followers = [fact for fact in spell if fact not in outcome.facts]
             yield Finding(
                 outcome, Weight.PAST if is_past else Weight.FAULT, first.time, False, number, followers
@@ -262,10 +262,8 @@ def _spells(faults: Sequence[Fact]) -> list[list[Fact]]:
     return spells
 
 
-def _is_busy(setting: Setting) -> bool:
-    uses = [
-        h.status.recent_use.get("tpu_duty_cycle_ratio") for h in setting.hosts if h.status and h.has_chips
-    ]
+def _are_busy(hosts: Sequence[Host]) -> bool:
+    uses = [h.status.recent_use.get("tpu_duty_cycle_ratio") for h in hosts if h.status and h.has_chips]
     return bool(uses) and all(use and max(use) > 0.1 for use in uses)
 
 
@@ -274,7 +272,8 @@ def _not_running(incident: Incident, number: int) -> Iterator[Finding]:
     attempt, setting = incident.attempt, incident.setting
     outcome = reasoning.never_joined(incident) or reasoning.not_placed(incident)
     pending = [fact for fact in attempt.facts if fact.sign is causes.PENDING and not fact.until]
-    if not outcome and pending and not setting.running and not attempt.left:
+    a_worker_runs = any(host.node in setting.running for host in incident.hosts)
+    if not outcome and pending and not a_worker_runs and not attempt.left:
         outcome = Outcome(Cause.NEVER_STARTED, pending)
     ends = one_each(fact for fact in attempt.facts if fact.sign is causes.ENDED and fact.node in attempt.left)
     pods_run_on = any(pod.running for pod in setting.survey.pods or ())

@@ -106,10 +106,15 @@ def of_a_job(
 
     of_pods = [each for each in near if each.object.kind == POD and is_ours(each.object.name)]
     nodes = {each.object.name: each.node for each in of_pods if each.node} | live
+    # A pod that is made anew under its old name is scheduled again.
+    placed_at = {
+        e.object.name: e.last for e in sorted(of_pods, key=lambda e: e.last) if e.reason == "Scheduled"
+    }
     for each in of_pods:
         pod, kind = each.object.name, _OF_PODS.get(each.reason)
         # A pod that exists says more exactly when it started.
-        if kind and not (kind is Kind.POD_STARTED and (pod in live or each.of_init)):
+        exists = pod in live and each.last >= placed_at.get(pod, each.last)
+        if kind and not (kind is Kind.POD_STARTED and (exists or each.of_init)):
             name, time = f"{job.namespace}/{pod}", each.first if kind is Kind.POD_BLOCKED else each.last
             event = Event(time, str(kind), name, f"{each.reason}, for {name}: {each.message}", pod=pod)
             event.reason, event.role = each.reason, INIT * each.of_init

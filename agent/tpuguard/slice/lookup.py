@@ -12,6 +12,7 @@ from tpuguard.agents.access import Access, ClusterError
 from tpuguard.kube.api import Json
 from tpuguard.kube.pod_events import pod_events, seconds, wants_chips
 from tpuguard.model.job import JOB, JOBSET, LABELS, POD, SLURM, JobId, job_of_pod
+from tpuguard.slice.causes import NO_PODS
 from tpuguard.slice.names import choose, fits
 from tpuguard.slice.survey import OF_JOB, Event, Pod
 
@@ -51,6 +52,7 @@ class Listing:
                 running=status.get("phase") == "Running"
                 and "deletionTimestamp" not in metadata
                 and (not statuses or any("running" in each.get("state", {}) for each in statuses)),
+                after_restart=(metadata.get("labels") or {}).get(_ATTEMPT, "0") != "0",
                 containers=len(spec["containers"]) + len(spec.get("initContainers", ())),
                 restarted=[each["name"] for each in restarted if "terminated" not in each.get("state", {})],
             )
@@ -60,7 +62,7 @@ class Listing:
             self.has_chips = True
             self.tpu_nodes |= {node} - {""}
         self.sub_sliced |= _SUB_SLICE in (metadata.get("annotations") or {})
-        self.restarted |= (metadata.get("labels") or {}).get(_ATTEMPT, "0") != "0"
+        self.restarted |= self.pods[-1].after_restart
 
 
 @dataclass
@@ -123,8 +125,14 @@ def _objects(access: Access, wanted: JobId) -> dict[JobId, Listing]:
                 access.items(resource, selector, wanted.namespace, api) if wanted.kind in ("", kind) else ()
             ):
                 if fits(wanted, job := JobId(item["metadata"]["namespace"], kind, item["metadata"]["name"])):
-                    listings[job].events[""] += _conditions(item, job)
+                    listings[job].events[""] += list(_conditions(item, job)) or [_has_no_pods(item, job)]
     return listings
+
+
+def _has_no_pods(item: Json, job: JobId) -> Event:
+    time = datetime.fromtimestamp(seconds(item["metadata"].get("creationTimestamp")), UTC)
+    message = f"{job} has no pods, though it has neither ended nor been suspended."
+    return Event(time, OF_JOB, job.name, message, reason=NO_PODS).about(job)
 
 
 def _conditions(item: Json, job: JobId) -> Iterable[Event]:

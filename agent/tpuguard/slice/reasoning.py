@@ -49,16 +49,17 @@ def explain(incident: Incident) -> Outcome:
 def own_cause(incident: Incident) -> Outcome | None:
     found = [f for f in incident.near if f.sign.part is Part.OWN and f.onset and not _outlived(f, incident)]
     # A fault that the job had lived with for a minute loses to harm that explains itself.
-    named_stop = incident.harm[0].sign.part is Part.STOP and incident.harm[0].sign is not causes.STOPPED
-    if named_stop or any(fact.sign.hurts for fact in found):
+    opening = incident.harm[0].sign
+    was_stopped_for_a_reason = opening.part is Part.STOP and opening is not causes.STOPPED
+    if was_stopped_for_a_reason or any(fact.sign.hurts for fact in found):
         found = [f for f in found if not (f.sign.survivable and f.time < incident.began - MINUTE)]
     # A peer's word is the last resort, and the host that most of them name is taken.
-    if not (found := [fact for fact in found if fact.sign is not causes.NAMED] or _most_named(found)):
+    found = [fact for fact in found if fact.sign is not causes.NAMED] or _most_named(found)
+    if not found:
         return None
     began = min(fact.time for fact in found)
-    first = min(
-        (f for f in found if f.time - began < SAME_MOMENT), key=lambda f: (SIGNS.index(f.sign), f.time)
-    )
+    earliest = (fact for fact in found if fact.time - began < SAME_MOMENT)
+    first = min(earliest, key=lambda fact: (SIGNS.index(fact.sign), fact.time))
     return blame(first, [*found, *incident.harm], incident)
 
 
@@ -149,9 +150,17 @@ def _would_show(sign: causes.Sign, host: Host, incident: Incident) -> bool:
 
 
 def _why_absent(nodes: set[str], incident: Incident, unless: causes.Sign | None = None) -> Outcome | None:
-    reasons = (fact for fact in incident.setting.states if fact.sign.part is Part.CONTEXT)
-    found = [fact for fact in reasons if fact.node in nodes and fact.sign is not unless]
-    return Outcome(Cause.HOST, one_each(found), blames=True) if found else None
+    states = (fact for fact in incident.setting.states if fact.node in nodes and fact.sign is not unless)
+    reasons = (
+        f for f in states if f.sign.part is Part.CONTEXT or (f.sign is causes.MAINTENANCE and not f.until)
+    )
+    if not (found := sorted(reasons, key=lambda fact: SIGNS.index(fact.sign))):
+        return None
+    # A cordon is somebody's decision, and says nothing against the host.
+    sign = found[0].sign
+    return Outcome(
+        sign.cause, one_each(f for f in found if f.sign is sign), blames=sign is not causes.CORDONED
+    )
 
 
 def not_placed(incident: Incident) -> Outcome | None:
@@ -278,7 +287,7 @@ def stopped(incident: Incident) -> Outcome | None:
 
 
 def _killed_together(incident: Incident) -> list[Fact]:
-    """A controller's kill has the code of any other, but comes to many at once, or after the first failure."""
+    """A controller's kill has the usual code, but comes to many at once, or after the first failure."""
     killed = [fact for fact in incident.of(Part.ERROR) if fact.sign is causes.KILLED]
     is_first = killed and all(f.time > killed[0].time for f in incident.of(Part.ERROR) if f is not killed[0])
     is_alone = len(killed) == 1 or (len(killed) > 1 and killed[1].time - killed[0].time >= SAME_MOMENT)

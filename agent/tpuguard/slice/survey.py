@@ -201,6 +201,8 @@ class Pod(Struct, omit_defaults=True, gc=False):
     # The other names by which its peers may know it.
     aliases: list[str] = []
     running: bool = False
+    # Its labels say that the job had been restarted when it was made.
+    after_restart: bool = False
     containers: int = 1
     # The containers that run again, or are about to, so that their last exit is in the previous log.
     restarted: list[str] = []

@@ -46,7 +46,15 @@ def all_clear(scope: str, judgements: Sequence[Judgement]) -> Verdict:
         return Verdict(
             Cause.UNKNOWN, f"{scope} has restarted {restarts} times, and nothing on record says why."
         )
+    if not restarts and _began_with_a_restart(judgement):
+        return Verdict(Cause.UNKNOWN, f"{scope} has been restarted, and nothing on record says why.")
     return Verdict(Cause.NONE, f"{scope} shows no failure: it {state_of(judgement, restarts)}.")
+
+
+def _began_with_a_restart(judgement: Judgement) -> bool:
+    survey, facts = judgement.setting.survey, judgement.attempts[0].facts
+    is_recent = bool(facts) and facts[0].sign is causes.STARTED and facts[0].time >= survey.start
+    return is_recent and any(pod.after_restart for pod in survey.pods or ())
 
 
 def state_of(judgement: Judgement, number: int) -> str:
@@ -54,16 +62,13 @@ def state_of(judgement: Judgement, number: int) -> str:
     attempt = judgement.attempts[number]
     signs = {fact.sign for fact in attempt.facts}
     if attempt is judgement.attempts[-1] and judgement.setting.running - attempt.left.keys():
-        return "is running"
+        is_whole = not any(fact.sign is causes.PENDING and not fact.until for fact in attempt.facts)
+        return "is running" if is_whole else "is starting"
     if causes.COMPLETED in signs:
         return "completed"
-    return (
-        "was stopped"
-        if causes.STOPPED in signs
-        else "ended, and no error is on record"
-        if attempt.left
-        else "has left no record of an end"
-    )
+    if causes.STOPPED in signs:
+        return "was stopped"
+    return "ended, and no error is on record" if attempt.left else "has left no record of an end"
 
 
 def describe(outcome: Outcome) -> str:
