@@ -138,4 +138,5 @@ def main(seeds: Iterable[int] = SEEDS) -> None:
     by_kind = (_row(each.name.replace("_", " "), [r for r in results if r.failure is each]) for each in KINDS)
     show(("Kind", *head), by_kind)
     by_evidence = [_row(name, [each for each in results if each.evidence == name]) for name in EVIDENCE]
-    show(("Evidence", *head), [*by_evidence, _row("all", results)])
+    watched = [each for each in results if EVIDENCE[each.evidence][0]]
+    show(("Evidence", *head), [*by_evidence, _row("all with agents", watched), _row("all", results)])

@@ -279,8 +279,7 @@ def _not_running(incident: Incident, number: int) -> Iterator[Finding]:
     pods_run_on = any(pod.running for pod in setting.survey.pods or ())
     if not outcome and len(ends) > 1 and pods_run_on and short_pools(incident.hosts):
         why = "some hosts of the slice cannot be judged, as they have been deleted"
-        outcome = Outcome(
-            Cause.UNKNOWN, [replace(end, sign=causes.HOSTS_MISSING) for end in ends], missing=why
-        )
+        facts = [replace(end, sign=causes.HOSTS_MISSING) for end in ends]
+        yield Finding(Outcome(Cause.UNKNOWN, facts, missing=why), Weight.FAULT, ends[0].time, True, number)
     if outcome:
         yield Finding(outcome, Weight.FAULT, outcome.facts[0].time, False, number)

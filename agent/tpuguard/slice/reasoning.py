@@ -279,10 +279,13 @@ def stopped(incident: Incident) -> Outcome | None:
         return Outcome(Cause.NONE, ())
     together = [stop for stop in ahead if stop.time - told_at < SAME_MOMENT]
     # A controller that says that the job failed stopped these pods itself, for a cause not on record.
-    if len(together) > 1 and any(fact.sign is causes.JOB_FAILED for fact in incident.harm):
+    job_failed = any(fact.sign is causes.JOB_FAILED for fact in incident.harm)
+    others_followed = len(ahead) > len(together) or bool(errors)
+    if job_failed and not (len(together) == 1 and others_followed):
         # But where agents would have seen any failure, the pod that went first is that cause.
         is_watched = all(host.status and not host.gap for host in incident.hosts)
-        return blame(ahead[0], (), incident) if is_watched and ahead[0].time < ahead[1].time else None
+        went_first = all(told_at < stop.time for stop in ahead[1:])
+        return blame(ahead[0], (), incident) if is_watched and went_first else None
     return blame(together[0], together, incident)
 
 
@@ -315,6 +318,11 @@ def odd_one_out(incident: Incident) -> Outcome | None:
         return None
     if first.sign is not causes.LEFT_EARLY and _ended_with(first, incident):
         return None
+    if first.sign is causes.FAILED and len(incident.hosts) == 2 and (unrecorded := _unrecorded(incident)):
+        return _may_have_gone_first(unrecorded, errors)
+    if _may_await_them_all(first, incident):
+        why = "no other pod got to run for longer, so the same error may have awaited them all"
+        return Outcome(Cause.UNKNOWN, errors, missing=why) if not incident.are_many(errors) else None
     if rest and first.sign is not causes.LEFT_EARLY and not _stands_apart(first, rest):
         return None
     others = (f for f in incident.harm if f.place != first.place and f.node and f.time >= first.time)
@@ -324,6 +332,30 @@ def odd_one_out(incident: Incident) -> Outcome | None:
             text=f"{first.text} The next followed {(second.time - first.time).total_seconds():.0f}s later.",
         )
     return blame(first, (), incident)
+
+
+def _unrecorded(incident: Incident) -> list[str]:
+    """The hosts of whose pods nothing at all is known."""
+    known = {fact.node for fact in incident.attempt.facts if fact.pod} | incident.setting.running
+    return [host.node for host in incident.hosts if host.node not in known]
+
+
+def _may_have_gone_first(nodes: Sequence[str], errors: Sequence[Fact]) -> Outcome:
+    why = f"nothing is on record of the pod on {nodes[0]}, which may have gone first"
+    return Outcome(Cause.UNKNOWN, errors, missing=why)
+
+
+def _may_await_them_all(first: Fact, incident: Incident) -> bool:
+    """The first pod to start is the first to meet a bug at start-up, and the rest are stopped for it."""
+    if first.sign is not causes.FAILED or first.lasted is None or first.lasted > MINUTE.total_seconds():
+        return False
+    starts = [f for f in incident.attempt.facts if f.sign is causes.STARTED and f.node != first.node]
+    running, now = incident.setting.running, incident.setting.survey.time
+    # A pod that has gone with no record went at about the same time.
+    ran_for = (
+        incident.left_at.get(f.node, now if f.node in running else first.time) - f.time for f in starts
+    )
+    return all(each < timedelta(seconds=first.lasted) + _SLOW_TO_EXIT for each in ran_for)
 
 
 def _ended_with(first: Fact, incident: Incident) -> bool:
@@ -380,8 +412,7 @@ def failed_alike(incident: Incident) -> Outcome | None:
     if not errors or waited or not (incident.size == 1 or incident.are_many(errors)):
         return None
     # When a bug fails the job, the controller removes many pods or none.
-    unrecorded = {host.node for host in incident.hosts} - {f.node for f in incident.attempt.facts if f.pod}
+    unrecorded = _unrecorded(incident)
     if len(unrecorded) == 1 and len(errors) == len(incident.hosts) - 1 and len(errors) > 3:
-        why = f"nothing is on record of the pod on {unrecorded.pop()}, which may have gone first"
-        return Outcome(Cause.UNKNOWN, errors, missing=why)
+        return _may_have_gone_first(unrecorded, errors)
     return Outcome(Cause.PROGRAM, errors)

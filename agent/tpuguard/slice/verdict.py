@@ -18,6 +18,13 @@ _OPENINGS = {
     Cause.NEVER_STARTED: "never started",
     Cause.UNKNOWN: "is in trouble, and the cause is unknown",
 }
+_PAST_OPENINGS = {
+    Cause.HOST: "had a bad host",
+    Cause.POD: "had a bad pod",
+    Cause.PROGRAM: "failed in its program",
+    Cause.NEVER_STARTED: "could not start",
+    Cause.UNKNOWN: "failed for an unknown cause",
+}
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ def verdict(scope: str, finding: Finding, judgement: Judgement) -> Verdict:
     if outcome.cause is Cause.UNKNOWN and not finding.harmed:
         opening = "shows no failure, but not every host can be seen"
     elif finding.weight is Weight.PAST:
-        opening = f"{opening.replace('has ', 'had ').replace('is in', 'was in')} earlier, and has run since"
+        opening = f"{_PAST_OPENINGS.get(outcome.cause, opening)} earlier, and has run since"
     again = f"; {habit}" if outcome.blames and (habit := _habit(outcome.facts[0].node, judgement)) else ""
     return Verdict(outcome.cause, f"{scope} {opening}: {describe(outcome)}{again}.", outcome.facts)
 
