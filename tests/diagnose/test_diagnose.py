@@ -435,7 +435,11 @@ def alert(name, message, node="node-a", time="09:00:00", state="firing", **more)
 
 def test_each_node_has_its_verdict_and_its_own_collector(save):
     kills = journal("7 kernel: " + KILL) + journal("7 kernel: " + KILL, node="node-b")
-    logs = [kills, journal("0 kernel: up", node="node-c"), [record("step 1", node="node-d", container="job")]]
+    logs = [
+        kills,
+        journal("0 kernel: eth0: link up", node="node-c"),
+        [record("step 1", node="node-d", container="job")],
+    ]
     result = report(*map(save, logs), save(alert("UnguardedCollector", "Process 9 (tpu-top) runs", "node-b")))
     assert verdicts(result) == {
         "node-b": "race",
@@ -450,7 +454,9 @@ def test_each_node_has_its_verdict_and_its_own_collector(save):
 
 
 def test_a_crash_that_names_no_node_leaves_none_of_several_clean(save):
-    result = report(save(CLEAN + journal("0 kernel: up", node="node-b")), save(f"[ 9.000001] {KILL}\n"))
+    result = report(
+        save(CLEAN + journal("0 kernel: eth0: link up", node="node-b")), save(f"[ 9.000001] {KILL}\n")
+    )
     assert verdicts(result) == {
         None: "crash-collector-unknown",
         "node-a": "inconclusive",

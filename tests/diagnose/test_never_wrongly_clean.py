@@ -131,6 +131,13 @@ def test_a_zip_member_that_is_named_like_a_folder_is_read():
 BEGUN = "kernel: vbar_control_ag invoked oom-killer: gfp_mask=0xcc0"
 OTHER_BEGUN = BEGUN.replace("vbar_control_ag", "grpc_worker")
 TRACE = "kernel: CPU: 3 PID: 88 Comm: vbar_control_ag Not tainted"
+BODY = (
+    "kernel: memory: usage 153600kB, limit 153600kB, failcnt 9",
+    "kernel: Memory cgroup stats for /kubepods/burstable/pod1:",
+    "kernel: Tasks state (memory values in pages):",
+    "kernel: [  pid  ]   uid  tgid total_vm      rss pgtables_bytes swapents oom_score_adj name",
+    "kernel: oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null)",
+)
 VICTIM = "kernel: Killed process 7 (python3) total-vm:1kB"
 
 
@@ -145,6 +152,10 @@ VICTIM = "kernel: Killed process 7 (python3) total-vm:1kB"
         ([f"1 {BEGUN}", f"900 {VICTIM}"], "inconclusive"),
         ([f"1 {VICTIM}", f"2 {BEGUN}"], "inconclusive"),
         ([f"1 {BEGUN}", "2 kernel: Killed process 7"], "inconclusive"),
+        *(([f"1 {line}"], "inconclusive") for line in BODY),
+        ([*(f"1 {line}" for line in BODY), f"2 {VICTIM}"], "no-evidence"),
+        ([f"1 {BEGUN}", *(f"2 {line}" for line in BODY), f"2 {VICTIM}"], "no-evidence"),
+        ([f"1 {BEGUN}", f"2 {VICTIM}", f"9 {BODY[0]}"], "inconclusive"),
     ],
 )
 def test_a_report_needs_its_own_victim_in_either_order(lines, expected):
@@ -163,6 +174,9 @@ STEP = "step 1 loss 2.3"
     "log",
     [
         *(FORMS[form]([record(STEP)]) for form in FORMS if "dmesg" in form or "serial" in form),
+        "Jan  2 12:00:00 rank0 kernel: fused_attention ready\n",
+        "2026-03-14T09:31:07+00:00 worker-0 kernel: compiled matmul\n",
+        "2026-03-14 09:31:07 UTC rank0 kernel: compiled matmul\n",
         "2026-03-14T09:31:07+0000 compiling kernel: matmul\n",
         "2026-03-14 09:31:07,120 flash-attention kernel: compiled\n",
         f"2026-03-14T09:31:07Z [ 12.000001] {STEP}\n",
@@ -177,6 +191,11 @@ def test_a_jobs_log_that_looks_like_the_kernels_rules_nothing_out(save, log):
     result = report(save(log))
     assert result["verdict"] == "inconclusive"
     assert "could have shown a crash" in result["not_searched"][0]
+
+
+@pytest.mark.parametrize("start", ["gke-tpu-a1 kernel:", "t1v-n-1a-w-0 kernel:", "vm kernel: [ 12.000001]"])
+def test_a_machines_name_or_the_kernels_stamp_vouches_for_a_rare_message(start):
+    assert verdict(f"Jan  2 12:00:00 {start} hrtimer: interrupt took 9 ns\n".encode()) == "no-evidence"
 
 
 def test_the_serial_console_is_known_by_its_name_whatever_it_says():

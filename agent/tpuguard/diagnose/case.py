@@ -11,7 +11,16 @@ from msgspec.structs import replace
 
 from tpuguard.logs import sources
 from tpuguard.logs.entry import Entry, Scope
-from tpuguard.logs.signs import AGENT, INVOKER, Kind, Sign, oom_steps, signs_in, worth_a_look
+from tpuguard.logs.signs import (
+    AGENT,
+    INVOKER,
+    Kind,
+    Sign,
+    may_be_in_a_report,
+    oom_steps,
+    signs_in,
+    worth_a_look,
+)
 
 SIGNS_KEPT = 2000
 SIGNS_COMPARED = 100_000
@@ -118,7 +127,7 @@ class Case:
                 if entry.sees_crashes:
                     span.sees_crashes = True
                     self.kept_without_time |= now is None
-        in_a_report = "oom-killer" in entry.text or "Killed" in entry.text
+        in_a_report = may_be_in_a_report(entry.text)
         if entry.notice or source.is_the_agents or "vbar" in entry.program or worth_a_look(entry.text):
             for sign in signs_in(entry, source.is_the_agents):
                 source.recognised = True
@@ -144,10 +153,14 @@ class Case:
                 span.victim = step
             return
         first_line = step.sign.witness == INVOKER
-        if begun and (first_line or not _in_one_report(begun, step)):
+        victim = span.victim
+        ended = victim and _in_one_report(step, victim) and any(_seconds_between(step, victim))
+        if begun and victim and ended and _in_one_report(begun, victim):
+            # Time has run backwards, so the line that shared the victim's time was of its report too.
+            span.open_kill = None
+        elif begun and (first_line or not _in_one_report(begun, step)):
             span.open_kill = None
             self._keep(span, begun)
-        ended = span.victim and _in_one_report(step, span.victim) and any(_seconds_between(step, span.victim))
         if first_line:
             span.victim = None
         if not (ended or span.open_kill) and self.scope.has_time(step.entry) is not False:

@@ -41,9 +41,10 @@ STAMP = re.compile(
     re.VERBOSE,
 )
 _LABEL = re.compile(r"(instanceId|containerName|nodeName|resource_name)\W+([\w.-]+)")
-# A job may say "compiling kernel: matmul", but not with both a system log's time and a machine's name.
+# A job may say "rank0 kernel: ready". A line in words that we do not know is the kernel's only if it has a
+# system log's time, and either the kernel's own stamp or a name that Google gives to a machine.
 _SYSTEM_TIME = re.compile(r"$|.{10}T.*[+-]\d\d:?\d\d$|.* [A-Z]{3,4}$")
-_MACHINE = re.compile(r"localhost$|[a-z]*[\d.-][^_]*$")
+_MACHINE = re.compile(r"localhost$|gk[e3]-|t1v-n-|.*\.internal$")
 _FRAGMENT = re.compile(r'[ -]*"?name"?: "?vbar')
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 _FETCH_FAILED = re.compile(
@@ -140,7 +141,7 @@ class Lines:
                 self._note(f"a pager cut line {number} short. Use --no-pager")
             entry.node, entry.program = "" if host == "localhost" else host, tag
             entry.sees_crashes = (
-                bool(_SYSTEM_TIME.match(time) and _MACHINE.match(host))
+                bool(_SYSTEM_TIME.match(time) and (uptime or _MACHINE.match(host)))
                 or in_the_kernels_words(line, stamp.end())
                 if tag == "kernel"
                 else tag == "systemd[1]" and bool(AGENT.search(line))

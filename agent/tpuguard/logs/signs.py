@@ -70,9 +70,14 @@ _THEN = (
 )
 _CODE = r"(?i:exit(?:ed)?[\s_]?(?:with )?(?:code|status))\W{0,3}"
 _IN_A_REPORT = r"Kill process \d{1,9} \(AGENT|Comm: AGENT"
+# What is left of a report that has lost its first line.
+_REPORT_BODY = (
+    r"(?<![\"'|])(?:memory(?:\+swap)?: usage \d{1,20}kB, limit|Memory cgroup stats for|Tasks state \(memory"
+    r"|\[ pid \] uid tgid|oom-kill:constraint=)"
+)
 # Whoever invoked the killer, it may have chosen the vBAR agent, whose threads also have names of their own.
 _OOM_STEP = _pattern(
-    rf"(?P<invoker>[^\"'|]invoked oom-killer)|{_IN_A_REPORT}"
+    rf"(?P<invoker>[^\"'|]invoked oom-killer)|{_IN_A_REPORT}|{_REPORT_BODY}"
     r"|(?P<victim>Killed process \d{1,9},? (?:UID \d{1,9}, )?\([^)]{1,64}\))"
 )
 
@@ -159,8 +164,20 @@ def in_the_kernels_words(text: str, start: int = 0) -> bool:
     return bool(_KERNEL_WORDS.match(text, start))
 
 
+def may_be_in_a_report(text: str) -> bool:
+    """A quick test that every line of `oom_steps` passes, unless it names the vBAR agent."""
+    return (
+        "oom-kill" in text
+        or "Killed" in text
+        or "kB, limit" in text
+        or "cgroup stats" in text
+        or "Tasks state" in text
+        or "tgid" in text
+    )
+
+
 def oom_steps(text: str) -> Iterator[Sign]:
-    """The lines that begin or end a report of a lack of memory, whichever process they name."""
+    """The lines that begin, continue or end a report of a lack of memory, whichever process they name."""
     for line in (" ".join(line.split()) for line in _LINE_END.split(text)):
         for step in _OOM_STEP.finditer(line):
             kind = Kind.OOM_ENDED if step["victim"] else Kind.OOM_BEGUN
