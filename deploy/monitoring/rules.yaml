@@ -29,7 +29,7 @@ groups:
   - alert: SensorDown
     annotations:
       command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
-        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
         `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: The sensor on {{ $labels.node }} has stopped reporting, so there
         are no host metrics and no crash is noticed.
@@ -161,7 +161,7 @@ groups:
   - alert: ChipUnbound
     annotations:
       command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
-        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
         `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: The device {{ $labels.pci_address }} on {{ $labels.node }} is unbound
         or missing.
@@ -185,7 +185,7 @@ groups:
   - alert: ChipMissing
     annotations:
       command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
-        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
         `\$0` }}{{ else }}tpuguard status{{ end }}'
       description: tpuguard has seen fewer chips on {{ $labels.node }} than its label
         says, or than on others of its pool.
@@ -552,8 +552,8 @@ groups:
         or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard status
         {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
         `\$0` }}{{ else }}tpuguard status{{ end }}'
-      description: vbar_control_agent on {{ $labels.node }} ended while neither its
-        pod nor its node was being stopped.
+      description: vbar_control_agent on {{ $labels.node }} ended, and not by an orderly
+        stop of its pod or node.
       runbook_url: docs/runbook.md#vbaragentcrashed
       summary: vbar_control_agent crashed, so a slice may fail to initialise.
     expr: |

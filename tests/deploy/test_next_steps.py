@@ -16,6 +16,8 @@ from tests.support.monitoring import (
     write_rules,
 )
 from tests.support.scraped import Agent, KubeNode, both_ways, stored
+from tpuguard.model.alerts import ALERTS
+from tpuguard.model.job import JobId
 
 CRASHES = "tpuguard_vbar_agent_crashes_total"
 NAMES = {CRASHES, "tpu_node_info", "tpu_workload_info", "tpu_job_error", "tpuguard_build_info", "up"}
@@ -51,7 +53,8 @@ def test_every_alert_has_a_command_in_kubernetes_and_on_a_plain_host(alerts, tmp
     best = {name: "kubectl tpuguard status n1" for name in alerts if name not in of_grants}
     of_jobs = ("VbarAgentCrashed", "JobHung", "SliceError", "JobStopped", "SliceStalled")
     best |= dict.fromkeys(of_jobs, f"{SLICE} jobset/llama")
-    best |= dict.fromkeys(("AgentBlind", "NoChips", "VbarAgentMissing"), "kubectl tpuguard doctor n1")
+    of_doctor = ("AgentBlind", "SensorDown", "NoChips", "ChipUnbound", "ChipMissing", "VbarAgentMissing")
+    best |= dict.fromkeys(of_doctor, "kubectl tpuguard doctor n1")
     best |= {"VbarAgentMemoryHigh": "kubectl tpuguard headroom --node n1", "AgentMissing": f"{FIND_AGENT}n1"}
     zone = {"zone": "us-east5-b"}
     cases = [
@@ -65,6 +68,12 @@ def test_every_alert_has_a_command_in_kubernetes_and_on_a_plain_host(alerts, tmp
     check_commands(tmp_path, alerts, cases)
 
 
+def test_a_rule_and_the_log_line_of_one_alert_give_the_same_command(alerts, tmp_path):
+    job = JobId("ml", "JobSet", "llama")
+    cases = [(name, JOBSET, alert.command("n1", job)) for name, alert in ALERTS.items() if name in alerts]
+    check_commands(tmp_path, alerts, cases)
+
+
 def test_a_label_value_stays_one_word_of_text(alerts, tmp_path):
     name = "a b;$(c)`d`'e\"\\{{.Value}}*!"
     escaped = r"a\ b\;\$\(c\)\`d\`\'e\"\\\{\{.Value\}\}\*\!"
@@ -72,7 +81,7 @@ def test_a_label_value_stays_one_word_of_text(alerts, tmp_path):
     cases = [
         ("JobHung", JOBSET | {"workload_jobset": name}, f"{SLICE} jobset/{escaped}"),
         ("JobHung", POD | {"workload_pod": "a\nb\x15"}, rf"{SLICE} pod/a\?b\?"),
-        ("SensorDown", NODE | {"node": name}, f"kubectl tpuguard status {escaped}"),
+        ("SensorDown", NODE | {"node": name}, f"kubectl tpuguard doctor {escaped}"),
     ]
     check_commands(tmp_path, alerts, cases)
 

@@ -189,7 +189,7 @@ def test_a_crash_pages_once_under_the_job_that_it_ended_and_in_its_own_cluster(t
     }
     notes = {
         "summary": "vbar_control_agent crashed, so a slice may fail to initialise.",
-        "description": "vbar_control_agent on n1 ended while neither its pod nor its node was being stopped.",
+        "description": "vbar_control_agent on n1 ended, and not by an orderly stop of its pod or node.",
         "command": "kubectl tpuguard slice --namespace ml jobset/llama",
         "runbook_url": "docs/runbook.md#vbaragentcrashed",
     }

@@ -182,7 +182,7 @@ METRICS = (
     ),
     single(
         "tpuguard_vbar_agent_crashes_total",
-        "Times that vbar_control_agent ended while neither its pod nor its node was being stopped.",
+        "Times that vbar_control_agent crashed. An orderly stop of its pod or its node is not counted.",
         lambda s: s.ledger.crashes,
     ),
     Metric(

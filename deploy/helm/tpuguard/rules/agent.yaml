@@ -16,6 +16,7 @@ rules:
 
   - alert: SensorDown
     severity: warning
+    next: [doctor]
     summary: tpuguard's sensor is not running, or is stuck.
     description: The sensor on <node> has stopped reporting, so there are no host metrics and no crash is noticed.
     evenIfUnknown: true

@@ -3,6 +3,7 @@ perNode: true
 rules:
   - alert: ChipUnbound
     severity: warning
+    next: [doctor]
     summary: A chip has lost its driver or has vanished.
     description: The device <pci_address> on <node> is unbound or missing.
     expr: |
@@ -14,6 +15,7 @@ rules:
   # one, and this rule with the pool, whose nodes are all of one machine type.
   - alert: ChipMissing
     severity: warning
+    next: [doctor]
     summary: A node has fewer chips than it should.
     description: tpuguard has seen fewer chips on <node> than its label says, or than on others of its pool.
     expr: |

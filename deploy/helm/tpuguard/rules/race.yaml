@@ -5,7 +5,7 @@ rules:
     severity: critical
     next: [jobset, status]
     summary: vbar_control_agent crashed, so a slice may fail to initialise.
-    description: vbar_control_agent on <node> ended while neither its pod nor its node was being stopped.
+    description: vbar_control_agent on <node> ended, and not by an orderly stop of its pod or node.
     evenIfUnknown: true
     expr: |
       sum by ({{ .node }}) (
