@@ -17,6 +17,12 @@ def ended(code, reason="Error", *, restarted=False, **metadata):
     return item
 
 
+def evicted(**metadata):
+    item = ended(137, **metadata)
+    item["status"]["phase"] = "Failed"
+    return item
+
+
 def crashes(rig):
     events = [each for each in rig.history()["events"] if each["kind"] == "vbar_agent_crash"]
     assert rig.page.value("tpuguard_vbar_agent_crashes_total") == len(events)
@@ -41,6 +47,11 @@ def rig(make_rig, request):
         ([[ended(137, "OOMKilled", **DELETED)]], "OOMKilled"),
         ([[vbar_pod(**DELETED)], [ended(139, **DELETED)], []], "Segfault"),
         ([[ended(137)]], "Killed"),
+        ([[ended(1)], [ended(1, **DELETED)], []], "Error"),
+        ([[ended(137)], []], "Killed"),
+        ([[vbar_pod(**DELETED)], [ended(1, **DELETED)], []], None),
+        ([[ended(143)], [ended(143, **DELETED)], []], None),
+        ([[ended(137)], [evicted()], [evicted(**DELETED)], []], None),
         ([[ended(137, restarted=True)], [ended(137, restarted=True, **DELETED)], []], "Killed"),
         ([[ended(0, "Completed", restarted=True)]], "Completed"),
     ],

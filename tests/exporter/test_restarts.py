@@ -4,16 +4,21 @@ import json
 import random
 from dataclasses import replace
 from datetime import datetime
+from types import SimpleNamespace
 from uuid import UUID
 
 import pytest
 
+from tests.exporter.test_crashes import ended
 from tests.support.api_server import pod
 from tests.support.cluster import DELETED, start, tell, vbar_pod
 from tests.support.halves import Halves
 from tests.support.rig import NOON
 from tpuguard.exporter import metrics, prometheus
+from tpuguard.exporter.alerts.book import firing
 from tpuguard.kube.cluster import Cluster
+from tpuguard.model.look import place_of
+from tpuguard.sensor.host.procfs import Procfs
 
 
 @pytest.fixture
@@ -70,6 +75,163 @@ def test_the_vbar_agent_is_replaced_while_the_sensor_restarts(halves, both, pod_
     assert "vbar_agent_crash" in halves.history()["incomplete"]
     halves.run(100)
     assert halves.history("?since=60")["incomplete"] == []
+
+
+AWAITED = Cluster(awaited=True, watched=True)
+
+
+def crashes(halves):
+    return halves.page.value("tpuguard_vbar_agent_crashes_total"), halves.alerts("VbarAgentCrashed")
+
+
+def after_an_old_crash(halves):
+    tell(halves, vbar_pod())
+    halves.run(10)
+    halves.host.kill_vbar_agent()
+    tell(halves, ended(137))
+    halves.run(2)
+    halves.host.start_vbar_agent()
+    tell(halves, ended(137, restarted=True))
+    halves.run(800)
+    return halves
+
+
+@pytest.mark.parametrize("holders", ["pods", "procfs"])
+def test_a_rollout_that_awaits_its_verdict_does_not_raise_an_old_crash_again(make_halves, holders):
+    halves = after_an_old_crash(make_halves(holders=holders))
+    halves.host.kill_vbar_agent()
+    item = vbar_pod(restarts=1, **DELETED)
+    item["status"]["containerStatuses"][0]["state"] = {"terminated": {"exitCode": 143}}
+    tell(halves, item)
+    halves.run(4)
+    tell(halves)
+    halves.run(20)
+    assert crashes(halves) == (1, ["firing", "resolved"])
+
+
+def test_a_sensor_that_has_yet_to_find_the_process_does_not_raise_an_old_crash_again(make_halves):
+    halves = after_an_old_crash(make_halves(holders="pods"))
+    halves.kill_sensor()
+    known, halves.cluster = halves.cluster, AWAITED
+    halves.start_exporter()
+    halves.run(1)
+    halves.start_sensor()
+    halves.run(3)
+    halves.cluster = known
+    halves.run(20)
+    assert crashes(halves) == (1, ["firing", "resolved"])
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_a_new_exporter_asks_kubernetes_before_it_judges_an_end_that_was_waiting(halves, crash):
+    tell(halves, vbar_pod())
+    halves.run(30)
+    restart_vbar_agent(halves)
+    halves.run(3)
+    halves.kill_exporter()
+    halves.run(100)
+    halves.cluster = AWAITED
+    halves.start_exporter()
+    halves.run(2)
+    tell(halves, *[ended(137, restarted=True)] * crash)
+    halves.run(20)
+    assert crashes(halves) == (int(crash), ["firing"] * crash)
+
+
+def test_a_crash_is_counted_while_the_first_exporter_awaits_kubernetes(halves):
+    halves.cluster = AWAITED
+    halves.run(5)
+    restart_vbar_agent(halves)
+    halves.run(10)
+    tell(halves, ended(139, restarted=True))
+    halves.run(12)
+    assert crashes(halves) == (1, ["firing"])
+
+
+def test_a_crash_raises_its_alert_while_the_sensor_is_down(halves):
+    tell(halves, vbar_pod())
+    halves.run(30)
+    halves.host.kill_vbar_agent()
+    halves.run(2)
+    halves.kill_sensor()
+    halves.run(12)
+    assert crashes(halves) == (1, ["firing"])
+    halves.host.start_vbar_agent()
+    halves.run(700)
+    assert crashes(halves) == (1, ["firing"])
+    halves.start_sensor()
+    halves.run(5)
+    assert crashes(halves) == (1, ["firing", "resolved"])
+
+
+def test_a_crash_raises_its_alert_though_a_rollout_is_judged_with_it(halves):
+    tell(halves, vbar_pod())
+    halves.run(30)
+    halves.kill_exporter()
+    (restart_vbar_agent(halves).folder / "cgroup").write_text(f"0::/pod{UUID(int=1)}/{'a' * 64}")
+    halves.run(5)
+    restart_vbar_agent(halves)
+    halves.run(5)
+    tell(halves, ended(139))
+    halves.start_exporter()
+    halves.run(20)
+    assert crashes(halves) == (1, ["firing"])
+
+
+def fail(*_):
+    raise OSError(24, "Too many open files")
+
+
+@pytest.mark.parametrize("method", ["process", "pids"])
+def test_a_new_sensors_search_that_fails_invents_no_crash(halves, monkeypatch, method):
+    tell(halves, vbar_pod())
+    halves.run(100)
+    # Only the search for the vBAR agent fails, so the sensor is not blind.
+    broken = type("Broken", (Procfs,), {method: fail})
+    monkeypatch.setattr("tpuguard.sensor.host.vbar_agent.Procfs", broken)
+    halves.start_sensor()
+    halves.run(20)
+    delattr(broken, method)
+    halves.run(2)
+    assert (crashes(halves), bool(halves.report.look.vbar_agent)) == ((0, []), True)
+
+
+def test_a_nested_control_group_names_the_innermost_pod_and_container():
+    outer, inner = (f"pod{UUID(int=n)}/{str(n) * 64}" for n in (1, 2))
+    assert place_of(f"0::/kubepods/{outer}/kubepods/{inner}") == (str(UUID(int=2)), "2" * 64)
+
+
+def test_an_unreadable_procfs_is_a_gap_and_ends_no_job(halves, monkeypatch):
+    start(halves)
+    halves.run(100)
+    monkeypatch.setattr(Procfs, "process", fail)
+    halves.run(30)
+    monkeypatch.undo()
+    halves.run(10)
+    assert [each["kind"] for each in halves.events("job_start", "job_end", "gap")] == ["job_start", "gap"]
+
+
+@pytest.mark.parametrize(("late", "gaps"), [(10, []), (300, [(0, 300)])])
+def test_the_time_before_the_first_look_is_a_gap_if_it_is_long(halves, late, gaps):
+    halves.kill_sensor()
+    halves.start_job()
+    halves.run(late / 2)
+    halves.start_exporter()
+    halves.run(late / 2)
+    assert len(halves.events("gap")) == len(gaps)
+    halves.start_sensor()
+    halves.run(5)
+    assert [span(each) for each in halves.events("gap")] == [pytest.approx(each, abs=3) for each in gaps]
+    assert ["earliest" in each for each in halves.events("job_start")] == [False]
+
+
+def test_a_file_that_does_not_say_when_it_was_last_kept_has_a_gap_after_its_last_event(halves):
+    halves.run(100)
+    event = {"time": NOON + 40, "kind": "reset", "subject": "", "message": "Devices were reset."}
+    halves.saved = json.dumps({"seen": {"sensor": 0.0}, "events": [event]})
+    halves.start_exporter()
+    halves.run(3)
+    assert [span(each) for each in halves.events("gap")] == [pytest.approx((40, 100), abs=1)]
 
 
 def test_a_new_sensor_or_exporter_neither_resolves_a_crash_nor_counts_it_again(halves):
@@ -231,6 +393,8 @@ class Life:
     def __init__(self, halves, seed):
         self.halves, self.chance, self.truth, self.over = halves, random.Random(seed), [], False
         self.generation = self.restarts = 0
+        # What the API server would say. A new exporter has yet to hear it.
+        self.api, self.awaited = SimpleNamespace(cluster=halves.cluster, time=halves.time), False
         self._start_container()
         for script in (
             self._vbar_agent(),
@@ -248,8 +412,12 @@ class Life:
         item["status"]["containerStatuses"][0]["containerID"] = container = (
             f"{self.generation:032}{self.restarts:032}"
         )
-        tell(self.halves, item)
+        tell(self.api, item)
+        self._await(self.awaited)
         return f"0::/kubepods/pod{item['metadata']['uid']}/{container}"
+
+    def _await(self, awaited):
+        self.awaited, self.halves.cluster = awaited, AWAITED if awaited else self.api.cluster
 
     def _start_container(self):
         (restart_vbar_agent(self.halves).folder / "cgroup").write_text(self._tell())
@@ -294,6 +462,10 @@ class Life:
             getattr(self.halves, f"kill_{half}")()
             yield self.chance.choice((0.1, 2, 10, 80))
             getattr(self.halves, f"start_{half}")()
+            if half == "exporter":
+                self._await(True)
+                yield self.chance.choice((0.1, 3, 15))
+                self._await(False)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -301,9 +473,21 @@ def test_each_event_is_at_its_time_or_in_a_gap_and_none_is_invented(halves, seed
     halves.kill_sensor()
     life = Life(halves, seed)
     halves.start_sensor()
-    halves.run(600)
-    life.over = True
-    halves.run(450)
+    counted, counted_at = 0, None
+    for second in range(1050):
+        life.over = second >= 600
+        halves.run(1)
+        if not halves.judged:
+            continue
+        book, snapshot = halves.judged
+        applies = any(e.applies and not e.inherited for a, e in firing(book) if a.name == "VbarAgentCrashed")
+        if snapshot.ledger.crashes > counted:
+            counted, counted_at = snapshot.ledger.crashes, second
+            assert applies, f"the crash that was counted at {second} raised no alert"
+        elif applies and not snapshot.sensor.problem:
+            # Each container is back within seconds, so only a recent crash can be the alert's cause.
+            assert counted_at is not None, f"the alert at {second} has no crash"
+            assert second - counted_at <= snapshot.policy.settle + 1, f"an old crash is raised at {second}"
     gaps = [span(each) for each in halves.events("gap")]
     # A look and a judgement are each a second apart, and a scan for collectors is 30 s from the next.
     for kind, lag in {"vbar_agent_crash": 1.5, "job_start": 3, "job_end": 3, "collector": 35}.items():

@@ -64,6 +64,11 @@ class Halves(Rig):
     def page(self):
         return Page(self.exporter.routes("/metrics", {}).body.decode())
 
+    @property
+    def judged(self):
+        """The exporter's latest alerts and snapshot, if it is running and has any."""
+        return self.exporter and self.exporter._judge.latest
+
     def history(self, query=""):
         return json.loads(self.exporter.routes(f"/history{query}", {}).body)
 

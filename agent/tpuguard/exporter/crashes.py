@@ -8,6 +8,10 @@ an end waits here until one of these rows applies to its pod and container:
     there is no cluster to ask                          a crash
     the pod is gone                                     no crash
     VERDICT_SECONDS have passed                         a crash, unless the pod or the node is being stopped
+
+A pod is marked for deletion before its containers are stopped. So if Kubernetes showed a failure while the
+pod had no such mark, a later deletion excuses nothing. A new exporter also waits while the API server's first
+answer is awaited.
 """
 
 import os
@@ -18,6 +22,8 @@ from tpuguard.model.look import Memory, VbarAgent
 from tpuguard.model.state import Report, VbarAgentEnd
 
 VERDICT_SECONDS = 9.0
+# A process that is sent SIGTERM ends with one of these.
+_ORDERLY_CODES = (0, 143)
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
@@ -28,6 +34,8 @@ class Run:
     process: VbarAgent
     pod_uid: str = ""
     container_id: str = ""
+    # Kubernetes has shown that it failed, at a time when nobody was stopping its pod.
+    failed_unasked: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,23 +64,34 @@ class Ledger:
     taken: tuple[float, int] | None = None
     waiting: tuple[End, ...] = ()
     crashes: int = 0
-    # The latest crash, unless the vBAR agent has ended in an orderly way since.
+    # The latest crash, when it was counted, and whether the vBAR agent has ended in an orderly way since.
     last_crash: End | None = None
+    counted_at: float = 0.0
+    stopped_since: bool = False
 
 
 def follow(ledger: Ledger, report: Report | None, cluster: Cluster, now: float) -> tuple[Ledger, list[End]]:
     """Returns the new crashes too. `report` is None while the sensor is down."""
     if report:
         ledger = _with_new_ends(ledger, report, cluster, now)
-    waiting, crashes, last = list[End](), list[End](), ledger.last_crash
-    for end in (_with_reason(each, cluster) for each in ledger.waiting):
+    waiting, crashes = list[End](), list[End]()
+    for each in ledger.waiting:
+        end = _with_reason(replace(each, run=_with_failure(_placed(each.run, cluster), cluster)), cluster)
         if (crashed := _crashed(end, cluster, now)) is None:
             waiting.append(end)
+        elif crashed:
+            crashes.append(end)
+            ledger = replace(ledger, last_crash=end, counted_at=now, stopped_since=False)
         else:
-            crashes += [end] * crashed
-            last = end if crashed else None
-    total, last = ledger.crashes + len(crashes), last and _with_reason(last, cluster)
-    return replace(ledger, waiting=tuple(waiting), crashes=total, last_crash=last), crashes
+            ledger = replace(ledger, stopped_since=True)
+    return replace(
+        ledger,
+        # Kubernetes may tell of an end before the sensor does.
+        running=ledger.running and _with_failure(ledger.running, cluster),
+        waiting=tuple(waiting),
+        crashes=ledger.crashes + len(crashes),
+        last_crash=ledger.last_crash and _with_reason(ledger.last_crash, cluster),
+    ), crashes
 
 
 def _crashed(end: End, cluster: Cluster, now: float) -> bool | None:
@@ -84,9 +103,12 @@ def _crashed(end: End, cluster: Cluster, now: float) -> bool | None:
     if container and container.id not in ("", end.run.container_id):
         return True
     gone = bool(end.run.pod_uid) and cluster.pods is not None and pod not in cluster.pods
-    if not gone and now - end.noticed_at < VERDICT_SECONDS:
+    if gone and not end.run.failed_unasked:
+        return False
+    if cluster.awaited or now - end.noticed_at < VERDICT_SECONDS:
         return None
-    return not (gone or cluster.node_is_stopping or (pod and (pod.terminating or pod.finished)))
+    pod_stopped = pod and (pod.terminating or pod.finished) and not end.run.failed_unasked
+    return not (cluster.node_is_stopping or pod_stopped)
 
 
 def _with_new_ends(ledger: Ledger, report: Report, cluster: Cluster, now: float) -> Ledger:
@@ -98,7 +120,8 @@ def _with_new_ends(ledger: Ledger, report: Report, cluster: Cluster, now: float)
     ends = list(readings.vbar_agent_ends[-new:] if new > 0 else ())
     shown = [*(end.process for end in ends), look.vbar_agent]
     # A sensor that is blind may have yet to find the process.
-    if running and running.process not in shown and (look.vbar_agent or ends or not look.blindness):
+    sure = look.vbar_agent or ends or not (look.blindness or look.vbar_agent_unknown)
+    if running and running.process not in shown and sure:
         ends.insert(0, VbarAgentEnd(running.process, ledger.seen_at, _unseen_until(ledger, report, shown[0])))
     waiting = list(ledger.waiting)
     for end in ends:
@@ -141,6 +164,15 @@ def _presumed(run: Run, ledger: Ledger, cluster: Cluster) -> Run:
 def _where(run: Run, cluster: Cluster) -> tuple[Pod | None, Container | None]:
     pod = next((pod for pod in (*cluster.last_pods, *cluster.deleted_pods) if pod.uid == run.pod_uid), None)
     return pod, pod.vbar_container if pod else None
+
+
+def _with_failure(run: Run, cluster: Cluster) -> Run:
+    pod, container = _where(run, cluster)
+    if not pod or not container or pod.terminating:
+        return run
+    # The kubelet stops a pod without marking it when it evicts it or shuts down. The pod then finishes.
+    codes = (each.code for each in container.exits if each.container_id == run.container_id)
+    return replace(run, failed_unasked=not pod.finished and any(code not in _ORDERLY_CODES for code in codes))
 
 
 def _with_reason(end: End, cluster: Cluster) -> End:

@@ -42,7 +42,7 @@ class Judge:
         report, cluster = snapshot.sensor.report, snapshot.cluster
         if not snapshot.sensor.problem:
             self._pods = follow_pods(self._pods, [each.job for each in snapshot.jobs], cluster, snapshot.now)
-        heard = None if snapshot.sensor.problem or cluster.awaited else report
+        heard = None if snapshot.sensor.problem else report
         ledger, crashed = crashes.follow(self.history.record.ledger, heard, cluster, snapshot.now)
         snapshot = replace(
             snapshot,

@@ -96,8 +96,9 @@ class HolderDetails:
 
 def place_of(cgroup: str) -> tuple[str, str]:
     """The pod's uid and the container's id that a control group names, each empty if it names none."""
-    pod, container = _POD_UID.search(cgroup.replace("_", "-")), _CONTAINER_ID.search(cgroup)
-    return pod[1] if pod else "", container[0] if container else ""
+    # A node that is itself a container, or a pod, comes first in the path.
+    pods, containers = _POD_UID.findall(cgroup.replace("_", "-")), _CONTAINER_ID.findall(cgroup)
+    return pods[-1] if pods else "", containers[-1] if containers else ""
 
 
 def cgroup_is_in_pod(cgroup: str, uid: str) -> bool:
@@ -185,6 +186,10 @@ class Look:
     corruption_at: float | None = None
     # The blindness is that sysfs cannot be read, so not even the chips are known.
     lacks_sysfs: bool = False
+    # The blindness is that procfs cannot be read, so a job that still runs shows no holder.
+    lacks_procfs: bool = False
+    # The search for the vBAR agent failed, so that none was found says nothing.
+    vbar_agent_unknown: bool = False
 
     @functools.cached_property
     def layout(self) -> Layout:

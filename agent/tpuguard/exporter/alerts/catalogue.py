@@ -7,7 +7,6 @@ from tpuguard.exporter.alerts.holds import not_reading
 from tpuguard.exporter.alerts.of_collectors import unguarded
 from tpuguard.exporter.alerts.of_jobs import JOB_CHECKS
 from tpuguard.exporter.alerts.of_the_host import HOST_CHECKS
-from tpuguard.exporter.crashes import VERDICT_SECONDS
 from tpuguard.exporter.gateway import GatewayOutcome
 from tpuguard.exporter.snapshot import STARVED_INTERVALS, Snapshot
 from tpuguard.model import alerts
@@ -30,11 +29,10 @@ def _failure(snapshot: Snapshot, *outcomes: Outcome) -> str | None:
 
 def _vbar_agent_crashed(snapshot: Snapshot) -> Finding | None:
     ledger, container = snapshot.ledger, snapshot.vbar_container
-    # Once another process has run, an absence is that one's doing, and has a verdict of its own.
-    still_down = not (snapshot.look.vbar_agent or ledger.running or ledger.waiting)
-    crash = ledger.last_crash
-    if crash and (still_down or snapshot.now - crash.noticed_at <= _crash_lasts(snapshot)):
-        reason = crash.reason
+    # Once another process has run, the vBAR agent's absence is no longer that crash's doing.
+    still_down = not (snapshot.look.vbar_agent or ledger.running or ledger.waiting or ledger.stopped_since)
+    if ledger.last_crash and (still_down or _just_crashed(snapshot)):
+        reason = ledger.last_crash.reason
     elif container and container.crash_looping and not snapshot.cluster.vbar_agent_leaving:
         reason = container.last_exit
     else:
@@ -44,9 +42,10 @@ def _vbar_agent_crashed(snapshot: Snapshot) -> Finding | None:
     return Finding(message, facts={"exit_reason": reason or "Unknown"})
 
 
-def _crash_lasts(snapshot: Snapshot) -> float:
-    """Long enough for its verdict, and then for a judgement to see it."""
-    return snapshot.policy.settle + VERDICT_SECONDS * snapshot.cluster.watched
+def _just_crashed(snapshot: Snapshot) -> bool:
+    """It goes by the verdict, which may come long after the end, and while the sensor is down."""
+    ledger = snapshot.ledger
+    return ledger.last_crash is not None and snapshot.now - ledger.counted_at <= snapshot.policy.settle
 
 
 def _checksum_error(snapshot: Snapshot) -> Finding | None:
@@ -121,6 +120,7 @@ CHECKS = (
         alerts.VBAR_AGENT_CRASHED,
         _vbar_agent_crashed,
         lambda snapshot: snapshot.ledger.crashes,
+        undecided=lambda snapshot: snapshot.sensor.problem and not _just_crashed(snapshot),
         relearned=at_once,
     ),
     Check(

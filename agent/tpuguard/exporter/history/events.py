@@ -67,7 +67,9 @@ def events(
         changes = [*_jobs(last, seen, time), *_host(last, seen, time)]
         if last.watched_at is not None and last.watched_at < snapshot.watched_since:
             found.append(gap(last.watched_at, snapshot.now))
-            changes = [replace(each, time=snapshot.now, earliest=last.watched_at) for each in changes]
+            # What the very first look finds may be older than the gap.
+            earliest = None if last.sensor is None else last.watched_at
+            changes = [replace(each, time=snapshot.now, earliest=earliest) for each in changes]
         found += changes
     seen, of_collectors = _collectors(seen, snapshot)
     seen, of_alerts = _alerts(seen, snapshot, book)

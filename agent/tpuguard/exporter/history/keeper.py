@@ -25,6 +25,8 @@ MAX_OF_A_KIND = 100
 FIRST_OF_A_KIND = 20
 # With no news it is saved this often, so a gap is stated to begin at most this much too early.
 SAVE_SECONDS = 60.0
+# At an ordinary first start, the sensor and the API server have both been heard from within this time.
+USUAL_START_SECONDS = 30.0
 # Less than this is the jitter of reading two clocks, or a slew.
 _CLOCK_STEP = 0.5
 
@@ -70,6 +72,9 @@ class History:
         sound = tuple(
             each for each in record.events if 0 < (each.earliest or each.time) <= each.time <= now + 1
         )
+        if record.began is None and sound:
+            # A file of release 0.2 does not say until when it was kept, but it was at its last event.
+            record = _watched_until(record, max(each.time for each in sound) - booted)
         if lost or len(sound) < len(record.events):
             sound += (gap(max(booted, now - KEPT_SECONDS), now, "The history's file was damaged"),)
         began = record.began if record.began and 0 < record.began <= now else now
@@ -81,6 +86,8 @@ class History:
         """Returns the events that are new."""
         wall, booted = self._times()
         last = _by_this_clock(self.record, booted)
+        if last.began and wall - last.began > USUAL_START_SECONDS:
+            last = _watched_until(last, last.began - booted)
         seen, new = events(last.seen, snapshot, book, crashes, booted)
         new = [_moved(replace(each, time=max(0, min(each.time, snapshot.now))), booted) for each in new]
         record = replace(last, seen=seen, ledger=snapshot.ledger)
@@ -137,6 +144,12 @@ def _by_this_clock(record: Record, booted: float) -> Record:
         began=record.began and record.began + step,
         booted=booted,
     )
+
+
+def _watched_until(record: Record, time: float) -> Record:
+    """Where no look has been recorded, the gap before the first begins at this time."""
+    known = record.seen.watched_at is not None
+    return record if known else replace(record, seen=replace(record.seen, watched_at=time))
 
 
 def _moved(event: Event, seconds: float) -> Event:

@@ -49,9 +49,8 @@ class Host:
         self.plugin_log = PluginLog(root, clock)
         self._pods = PodHolders() if settings.holders == "pods" else None
         self._holders: Holders = self._pods or ProcfsHolders(Procfs(root), settings.interval)
-        self._vbar_agent = (
-            self._pods.vbar_agent if self._pods else VbarAgentWatch(root, settings.interval).read
-        )
+        self._watch = VbarAgentWatch(root, settings.interval)
+        self._vbar_agent = self._pods.vbar_agent if self._pods else self._watch.read
 
     def look(self) -> tuple[Look, Directions | Missing]:
         look, heard = self._sample()
@@ -89,7 +88,8 @@ class Host:
         except (OSError, ValueError) as error:
             look = Look(time, devices, None, vbar_agent, self._lock.state, corruption_at)
             return self._without_procfs(look, error), heard
-        return Look(time, devices, blindness, vbar_agent, self._lock.state, corruption_at), heard
+        look = Look(time, devices, blindness, vbar_agent, self._lock.state, corruption_at)
+        return (replace(look, vbar_agent_unknown=True) if self._watch.unsure else look), heard
 
     def _settle_lock(self, *, observing: bool) -> None:
         """An agent that only observes must not keep a real reader waiting, once its own last read is over."""
@@ -101,4 +101,4 @@ class Host:
     @staticmethod
     def _without_procfs(look: Look, error: Exception) -> Look:
         devices = tuple(replace(device, holder=None, vacant=False) for device in look.devices)
-        return replace(look, devices=devices, blindness=f"cannot read procfs: {error}")
+        return replace(look, devices=devices, blindness=f"cannot read procfs: {error}", lacks_procfs=True)

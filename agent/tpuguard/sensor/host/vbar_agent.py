@@ -1,6 +1,5 @@
 """The vbar_control_agent process and its memory. Both are optional signals."""
 
-import contextlib
 import math
 from pathlib import Path
 
@@ -25,11 +24,19 @@ class VbarAgentWatch:
         self._cgroup: MemoryCgroup | None = None
         self._place = "", ""
         self._lost_at = -math.inf
+        # The pids that could not be examined. They are tried again at every look.
+        self._unread: set[int] = set()
+        # The last read found no process, and may have missed it.
+        self.unsure = False
 
     def read(self, now: float) -> VbarAgent | None:
         # A procfs that fails says nothing about the process, so it must not look like a crash.
-        with contextlib.suppress(OSError):
+        try:
             self._follow(now)
+            failed = bool(self._unread)
+        except OSError:
+            failed = True
+        self.unsure = failed and self._process is None
         if self._process is None:
             return None
         memory = self._cgroup.read() if self._cgroup else None
@@ -42,10 +49,16 @@ class VbarAgentWatch:
                 return
             self._process, self._lost_at = None, now
         # One that has gone is expected back at any moment, and its return restarts the settle time.
-        if now - self._lost_at > LONGEST_RESTART and not self._census.due(now):
-            return
-        pids = self._census.everyone(now) if self._census.everyone_due(now) else self._census.newcomers(now)
-        agents = [process for pid in pids if (process := self._agent_at(pid))]
+        pids, census = set(self._unread), self._census
+        if now - self._lost_at <= LONGEST_RESTART or census.due(now):
+            pids |= census.everyone(now) if census.everyone_due(now) else census.newcomers(now)
+        agents, self._unread = [], set()
+        for pid in pids:
+            try:
+                if process := self._agent_at(pid):
+                    agents.append(process)
+            except OSError:
+                self._unread.add(pid)
         if agents:
             self._process = min(agents, key=lambda process: (process.start_time, process.pid))
             self._cgroup = find_memory_cgroup(self._host_root, self._process.pid)
