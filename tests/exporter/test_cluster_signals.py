@@ -24,6 +24,8 @@ def test_the_job_is_named(rig, cgroup):
             "workload_pod": "train",
             "workload_container": "jax",
             "workload_jobset": "big",
+            "workload_kind": "JobSet",
+            "workload_name": "big",
             "label_a_io_queue": "gold",
         }
     ]
