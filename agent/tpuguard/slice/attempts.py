@@ -38,14 +38,23 @@ def is_an_end(fact: Fact) -> bool:
     )
 
 
+def _most_have_left(attempt: Attempt, size: int) -> bool:
+    # If its start is older than what we know, all of the hosts are taken to have been part of it.
+    if not attempt.came:
+        return len(attempt.left) > size / 2
+    # The first test only spares the second, which would take a pass over every host for each arrival.
+    return len(attempt.left) > len(attempt.came) / 2 and len(attempt.left) > len(
+        attempt.came - attempt.left.keys()
+    )
+
+
 def attempts_of(facts: Sequence[Fact], hosts: Sequence[Host]) -> list[Attempt]:
     """A new one begins when a pod arrives in the place of an earlier one, after most hosts have been left."""
     pools, found = {host.node: host.pool for host in hosts}, [Attempt()]
     size = sum(host.has_chips for host in hosts)
     for fact in sorted((each for each in facts if each.onset), key=lambda each: each.time):
         now, arrives = found[-1], fact.sign in ARRIVALS and bool(fact.node)
-        # If its start is older than what we know, all of the hosts are taken to have been part of it.
-        if arrives and len(now.left) > (len(now.came | now.left.keys()) if now.came else size) / 2:
+        if arrives and _most_have_left(now, size):
             moved = pools[fact.node] not in {pools[node] for node in now.left}
             if moved or fact.node in now.left or (fact.pod and stem(fact.pod) in now.left.values()):
                 now.end = fact.time

@@ -72,6 +72,14 @@ class Incident:
         return [host for host in hosts if host.has_chips and (host.pool in pools or host.gone or not pools)]
 
     @cached_property
+    def on_node(self) -> Mapping[str, Sequence[Fact]]:
+        """The attempt's facts, by node."""
+        found: dict[str, list[Fact]] = {}
+        for fact in self.attempt.facts:
+            found.setdefault(fact.node, []).append(fact)
+        return found
+
+    @cached_property
     def size(self) -> int:
         """How many workers it has. A host can have several."""
         return max(len(self.hosts), len({fact.pod for fact in self.attempt.facts if fact.pod}), 1)

@@ -57,7 +57,7 @@ def own_cause(incident: Incident) -> Outcome | None:
 def _outlived(fact: Fact, incident: Incident) -> bool:
     if not fact.sign.survivable:
         return False
-    opened = (f for f in incident.attempt.facts if f.sign is causes.OPENED and f.node == fact.node)
+    opened = (f for f in incident.on_node.get(fact.node, ()) if f.sign is causes.OPENED)
     worked_since = any(fact.end < each.time - MINUTE and each.time < incident.began for each in opened)
     return worked_since or min(fact.until or fact.time, incident.began) < incident.began - INCIDENT_GAP
 
@@ -128,7 +128,7 @@ def never_joined(incident: Incident) -> Outcome | None:
 
 def _would_show(sign: causes.Sign, host: Host, incident: Incident) -> bool:
     """Whether its start is really missing, and not merely unknown to us."""
-    own = [f for f in incident.attempt.facts if f.node == host.node and f.time <= incident.began]
+    own = [f for f in incident.on_node.get(host.node, ()) if f.time <= incident.began]
     if sign is causes.STARTED:
         return any(f.sign is causes.PENDING and f.end > incident.began for f in own)
     blind = any(

@@ -2,6 +2,7 @@
 
 import sys
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -19,6 +20,8 @@ Ratio = Annotated[float, Meta(ge=0, le=1)]
 Bytes = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 # The kinds of event that only the API server gives: about a Node, and about the job as a whole.
 OF_NODE, OF_JOB = "node", "job"
+# Each of a large slice's events is asked for its job many times, and most have the same one.
+_job_id = lru_cache(maxsize=256)(JobId)
 
 
 def _require_in_range(time: datetime | None) -> None:
@@ -88,7 +91,7 @@ class Event(Struct, omit_defaults=True, gc=False):
 
     @property
     def job(self) -> JobId | None:
-        return JobId(self.namespace, self.job_kind, self.job_name) if self.job_name else None
+        return _job_id(self.namespace, self.job_kind, self.job_name) if self.job_name else None
 
     def about(self, job: JobId) -> "Event":
         self.namespace, self.job_kind, self.job_name = job
