@@ -487,7 +487,7 @@ def test_each_event_is_at_its_time_or_in_a_gap_and_none_is_invented(halves, seed
         elif applies and not snapshot.sensor.problem:
             # Each container is back within seconds, so only a recent crash can be the alert's cause.
             assert counted_at is not None, f"the alert at {second} has no crash"
-            assert snapshot.now - counted_at <= snapshot.policy.settle + 1, f"an old crash is raised at {second}"
+            assert snapshot.now - counted_at <= snapshot.policy.settle + 1, f"an old crash at {second}"
     gaps = [span(each) for each in halves.events("gap")]
     # A look and a judgement are each a second apart, and a scan for collectors is 30 s from the next.
     for kind, lag in {"vbar_agent_crash": 1.5, "job_start": 3, "job_end": 3, "collector": 35}.items():

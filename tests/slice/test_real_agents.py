@@ -12,9 +12,11 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
+from tests.support.api_server import pod
+from tests.support.cluster import tell
 from tests.support.rig import NOON
 from tests.support.simulated_slice import SimulatedSlice
-from tests.support.slice_cluster import SliceCluster
+from tests.support.slice_cluster import JOBSET, SliceCluster
 from tpuguard import commands
 from tpuguard.exporter.history import logged
 from tpuguard.process import log
@@ -180,7 +182,7 @@ def test_the_race_names_a_collector_that_died_with_the_job(world, ask, root):
         verdict = report["verdict"]
         assert (verdict["cause"], report["suspects"][0]["node"]) == ("host", BAD)
         assert "unguarded collector wandb-symon" in verdict["summary"]
-        assert verdict["next_step"].endswith("pip install tpuguard-job")
+        assert verdict["next_step"].endswith(": pip install ./job")
 
 
 def test_a_run_takes_few_lines_and_a_crash_loop_is_limited(world):
@@ -199,6 +201,15 @@ def test_a_run_takes_few_lines_and_a_crash_loop_is_limited(world):
     ends = [notice for notice in written() if notice.facts["history"]["kind"] == "job_end"]
     assert logged.LINES_AT_ONCE < len(ends) <= logged.LINES_AT_ONCE + 6
     assert any(notice.repeats for notice in ends)
+
+
+def test_a_missing_image_is_recorded_once(world):
+    item = pod("llama-02", labels={JOBSET: "llama"})
+    for reason in ("ErrImagePull", "ImagePullBackOff") * 3:
+        item["status"]["containerStatuses"][0]["state"] = {"waiting": {"reason": reason}}
+        tell(world.hosts[BAD].rig, item)
+        world.run(2)
+    assert [event["kind"] for event in world.hosts[BAD].rig.history()["events"]].count("pod_blocked") == 1
 
 
 def test_history_lines_are_no_evidence_to_diagnose(failed, run, root):

@@ -614,6 +614,83 @@ def test_kubernetes_alone_explains_a_job_and_what_is_lacking_is_a_note(cluster, 
     assert any(("lack the permission" if forbidden else "NoAgent") in note for note in report["notes"])
 
 
+def tell_of(cluster, pod, seconds, reason, message="It is so.", node="b", container="jax"):
+    about = {"kind": "Pod", "namespace": "ml", "name": pod, "fieldPath": f"spec.containers{{{container}}}"}
+    event = {"metadata": {}, "involvedObject": about, "reason": reason, "message": message}
+    cluster.lists["events"]["items"].append(event | {"lastTimestamp": at(seconds), "source": {"host": node}})
+
+
+def test_what_a_running_pod_gets_over_is_no_failure(cluster, ask):
+    cluster.hosts["b"].job_pod["spec"]["containers"].append({"name": "logs"})
+    tell_of(cluster, "llama-b", 2000, "FailedMount", None)
+    tell_of(cluster, "llama-b", 2900, "Killing", "Container logs failed liveness probe", container="logs")
+    assert ask("llama")["verdict"]["cause"] == "none"
+    tell_of(cluster, "llama-b", 2950, "Killing", "Container jax failed liveness probe")
+    assert named(ask("llama")) == [("b", "first", "ProbeFailed")]
+
+
+def test_a_host_that_the_job_has_left_is_not_its_suspect(cluster, ask):
+    end(cluster, "abcd", 1000)
+    for host in cluster.hosts.values():
+        host.job_pod = None
+    add(cluster, "efgh", "pool-b")
+    for name in "efgh":
+        cluster.hosts[name].job_pod["metadata"]["labels"]["jobset.sigs.k8s.io/restart-attempt"] = "1"
+        cluster.hosts[name].history["events"].clear()
+    start(cluster, "efgh", 1100)
+    crash(cluster, "a", 2900)
+    report = ask("llama")
+    assert (report["hosts"], named(report)) == (8, [])
+
+
+def test_another_jobs_pod_is_not_claimed_by_its_name(cluster, ask):
+    for host in cluster.hosts.values():
+        host.job_pod = None
+    add(cluster, "x", "pool-b", "llama-eval", "2x2")
+    cluster.hosts["x"].job_pod["metadata"]["name"] = "llama-eval-w-0-0-abcde"
+    for host in cluster.hosts.values():
+        host.agent_pod = None
+    suspended = {"type": "Suspended", "status": "True", "lastTransitionTime": at(0)}
+    job = {"metadata": {"name": "llama", "namespace": "ml"}, "status": {"conditions": [suspended]}}
+    cluster.lists["jobsets"] = {"items": [job]}
+    tell_of(cluster, "llama-eval-w-0-0-abcde", 2900, "Evicted", node="x")
+    report = ask("llama")
+    assert (report["verdict"]["cause"], named(report)) == ("never_started", [])
+
+
+def test_a_neighbours_dead_node_is_not_blamed_though_no_agent_says_whose_it_is(cluster, ask):
+    for name in "cd":
+        cluster.hosts[name].job_pod = cluster.hosts[name].agent_pod = None
+    cluster.hosts["c"].go_down(2900)
+    assert named(ask("llama")) == []
+
+
+def test_a_completed_job_has_no_suspect(cluster, ask):
+    end(cluster, "abcd", 2000)
+    for host in cluster.hosts.values():
+        statuses = [{"name": "jax", "state": {"terminated": {"exitCode": 0, "finishedAt": at(2000)}}}]
+        host.job_pod["status"] = {"phase": "Succeeded", "containerStatuses": statuses}
+    cluster.hosts["c"].failure = (503, "connection refused")
+    assert ask("llama")["verdict"]["summary"] == "JobSet ml/llama shows no failure: it completed."
+
+
+def test_a_namesake_with_no_chips_does_not_hide_a_job_whose_pods_have_gone(cluster, ask):
+    relabelled = cluster.hosts["a"].job_pod
+    relabelled["metadata"] = {"name": "llama", "namespace": "web", "labels": {}}
+    relabelled["spec"]["containers"] = [{"name": "web"}]
+    for name in "bcd":
+        cluster.hosts[name].job_pod = None
+    assert ask("llama")["scope"] == "JobSet ml/llama"
+
+
+def test_a_collector_that_came_after_a_crash_did_not_cause_it(cluster, ask):
+    crash(cluster, "a", 2000)
+    note(cluster, "a", 2900, "collector", "wandb", "Process 7 (wandb-symon), not guarded.")
+    cluster.hosts["a"].status["collectors"] = [{"kind": "wandb", "name": "wandb-symon", "guarded": False}]
+    verdict = ask("llama")["verdict"]
+    assert ("race" in verdict["summary"], verdict["next_step"].endswith("tpuguard status a")) == (False, True)
+
+
 def test_the_readme_shows_the_real_output(run, monkeypatch):
     monkeypatch.chdir(ROOT)
     command, *shown = (

@@ -136,7 +136,8 @@ def _survey(
         survey = from_cluster.survey(
             access, wanted, pool=pool, agent_namespace=agents, since=since, timeout=timeout
         )
-        survey.context = options["context"] or ""
+        for name in (each for each in ("kubeconfig", "context") if options[each]):
+            survey.cluster_flags += [f"--{name}", str(options[name])]
     if namespace and not job:
         survey.notes.append("--namespace is a job's, so it has no effect without one.")
     return survey

@@ -142,7 +142,7 @@ CRASH_FOR_MEMORY = replace(CRASH, words="had a crash of vbar_control_agent at it
     advice="Give it more memory", step=Step.HEADROOM)
 RACE = replace(CRASH, step=Step.PACKAGE,
     words="had a crash of vbar_control_agent beside the unguarded collector {detail}, probably by the race",
-    advice="Make that collector safe, as the evidence says. In a job's image, that is")
+    advice="Make that collector safe with tpuguard-job. From tpuguard's checkout, in the job's Python")
 OF_ALERTS = {
     name: _of_an_alert(each) for name, each in alerts.ALERTS.items() if alerts.Role.SUSPECT in each.roles
 }

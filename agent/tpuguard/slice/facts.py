@@ -17,6 +17,7 @@ from tpuguard.slice.fact import Fact
 from tpuguard.slice.names import stem
 from tpuguard.slice.pod_facts import of_pods
 from tpuguard.slice.survey import OF_JOB, OF_NODE, Event, Host, Survey
+from tpuguard.slice.tenure import given_up_at
 
 # A collector that ended this shortly before a crash was seen may have died of it.
 _WITH_THE_CRASH = timedelta(seconds=15)
@@ -25,14 +26,14 @@ _NAMED_WORKER = re.compile(r"\bworker '?((?:\d+\.){3}\d+|[a-z0-9][a-z0-9-]*)", r
 
 
 def facts_of(hosts: Sequence[Host], survey: Survey) -> list[Fact]:
-    found = [fact for host in hosts for fact in _of_a_host(host, survey)]
+    given_up = given_up_at(hosts, survey.job) if survey.job else {}
+    found = [fact for host in hosts for fact in _of_a_host(host, survey, given_up.get(host.node))]
     found += [*of_pods("", survey.events), *_of_the_job(survey.events, found)]
     return [*found, *_named_by_peers(found, survey)]
 
 
-def _of_a_host(host: Host, survey: Survey) -> Iterator[Fact]:
+def _of_a_host(host: Host, survey: Survey, taken_at: datetime | None) -> Iterator[Fact]:
     job = survey.job
-    taken_at = _taken_at(host, job) if job else None
     for fact in (
         *_of_the_node(host),
         *_crashes(host, survey),
@@ -42,17 +43,6 @@ def _of_a_host(host: Host, survey: Survey) -> Iterator[Fact]:
         if not taken_at or (fact.onset and fact.onset < taken_at):
             yield fact
     yield from of_pods(host.node, [event for event in host.events if not job or event.job == job])
-
-
-def _taken_at(host: Host, job: JobId) -> datetime | None:
-    """When another job got the host, once this one had left it."""
-    marks = [
-        e for e in host.events if e.kind in (Kind.JOB_START, Kind.JOB_END, Kind.POD_STARTED, Kind.POD_FAILED)
-    ]
-    last = max((n for n, event in enumerate(marks) if event.job == job), default=None)
-    if last is None or marks[last].kind in (Kind.JOB_START, Kind.POD_STARTED):
-        return None
-    return next((e.time for e in marks[last:] if e.job and e.job != job and e.kind != Kind.JOB_END), None)
 
 
 def _of_the_job(events: Sequence[Event], others: Sequence[Fact]) -> Iterator[Fact]:
@@ -147,7 +137,8 @@ def _unguarded_at(host: Host, time: datetime) -> str:
             words = words or event.message
         elif is_about_one and event.time < time - _WITH_THE_CRASH:
             words = ""
-    running = (each for each in (host.status and host.status.collectors) or () if not each.guarded)
+    later = any(e.kind == Kind.COLLECTOR and e.time > time + _WITH_THE_CRASH for e in host.events)
+    running = (each for each in (host.status and host.status.collectors) or () if not (each.guarded or later))
     return words or next((f"The collector ({each.name}) is not guarded." for each in running), "")
 
 
@@ -199,11 +190,12 @@ def _named_by_peers(facts: Sequence[Fact], survey: Survey) -> Iterator[Fact]:
     places: dict[str, list[Fact]] = defaultdict(list)
     for fact in (each for each in facts if reports and each.pod and each.node):
         places[stem(fact.pod)].append(fact)
+    nodes = {host.node for host in survey.hosts}
     live = {
         name: pod
         for pod in survey.pods or ()
         for name in (pod.name, stem(pod.name), *pod.aliases)
-        if pod.node
+        if pod.node in nodes
     }
     for report in reports:
         for name in _NAMED_WORKER.findall(report.text)[:1]:

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 
 from tpuguard.agents.access import Access, ClusterError
 from tpuguard.kube.pod_events import DELETED, RESTARTING, UNDATED
-from tpuguard.model.events import Kind
-from tpuguard.model.job import JobId
+from tpuguard.model.events import SIDECAR, Kind
+from tpuguard.model.job import POD, JobId
 from tpuguard.slice import kube_events, members, names
 from tpuguard.slice.gather import gather, host_of
 from tpuguard.slice.scope import Scope, find_scope
@@ -35,8 +35,14 @@ def survey(
                 f"the namespace {agent_namespace}" if agent_namespace else "any namespace that you may list"
             )
             advice = "Install the chart, or pass --agent-namespace."
+            if wanted and not wanted.namespace:
+                advice = "You may not list pods everywhere, so give the job's namespace with --namespace."
             raise ClusterError(f"no tpuguard pod runs on those nodes, in {where}. {advice}")
     hosts, now = gather(access, scope, min(DAY, since or _since_its_end(scope, time.time())), timeout)
+    # A TPU job whose pods have gone matters more than a namesake that has no chips.
+    ran = members.recall(hosts, wanted) if wanted and job and not listing.has_chips else None
+    if ran and ran not in (job, wanted):
+        return survey(access, ran, pool=pool, agent_namespace=agent_namespace, since=since, timeout=timeout)
     since = since or _since_its_end(scope, now.timestamp())
     if wanted and not (job := job or members.recall(hosts, wanted) or _job_in_events(scope, wanted)):
         others = (*scope.found.others, *(each for host in hosts for each in host.jobs))
@@ -61,8 +67,10 @@ def survey(
         host.events = _merged(host, told[host.node], now - timedelta(seconds=since))
     if job:
         waiting = any(not pod.node for pod in listing.pods)
+        # A job whose pods all run lacks no host, so the rest of its pool is somebody else's.
+        is_whole = len(listing.pods) > 1 and all(pod.running for pod in listing.pods)
         hosts = members.hosts_of(
-            hosts, job, set(live.values()), sub_sliced=listing.sub_sliced, waiting=waiting
+            hosts, job, set(live.values()), sub_sliced=listing.sub_sliced or is_whole, waiting=waiting
         )
     found = Survey.of(job, pool, now, since, hosts)
     found.events = _merged(Host(""), told[""], found.start)
@@ -108,8 +116,14 @@ def _told_by_kubernetes(
     if job:
         known = {event.pod for host in hosts for event in host.events if event.pod and event.job == job}
         live = {pod.name: pod.node for pod in scope.found.listing.pods}
-        placed += kube_events.of_a_job(scope.kube_events, job, live, known)
+        # The pods of llama-eval are named as if they were llama's too.
+        theirs = {e.pod for host in hosts for e in host.events if e.job and e.namespace == job.namespace}
+        theirs -= known | live.keys()
+        rest = [e for e in scope.kube_events if e.object.kind != POD or e.object.name not in theirs]
+        placed += kube_events.of_a_job(rest, job, live, known, scope.found.others)
+    sidecars = scope.found.listing.sidecars
     for node, event in placed:
+        event.role = SIDECAR if event.container in sidecars else event.role
         told[node].append(event)
     return told
 

@@ -106,7 +106,8 @@ def survey(paths: Sequence[str], wanted: JobId | None, *, pool: str, since: floa
         raise names.not_found(wanted, others, "in those logs", advice)
     if job:
         members.claim(hosts, job, ())
-        hosts = [host for host in hosts if any(event.job == job for event in host.events)]
+        own = {host.node for host in hosts if any(event.job == job for event in host.events)}
+        hosts = members.hosts_of(hosts, job, own, sub_sliced=False, waiting=False)
     found = Survey.of(job, pool, now, since, hosts)
     found.pods, found.from_logs = [], True
     found.notes = [f"Not all was read. {problem}" for problem in problems[:10]]

@@ -43,6 +43,8 @@ def gather(access: Access, scope: Scope, since: float, timeout: float) -> tuple[
     except ClusterError as error:
         scope.do_without("The agents are", error)
         visits = [_Visit(host_of(scope, name)) for name in names]
+        for visit in (each for each in visits if each.host.node in scope.agents):
+            visit.host.problem = "its agent could not be asked."
     return sorted((visit.host for visit in visits), key=lambda host: host.node), _compare_clocks(visits)
 
 

@@ -199,6 +199,9 @@ def _harmless(setting: Setting, attempts: Sequence[Attempt], used: set[Fact]) ->
         each for each in unused if not is_over or each.time <= limit or each.sign.part is not Part.OWN
     ):
         sign = fact.sign
+        # Whatever a silent host might say, the job has completed.
+        if sign is causes.SILENT and is_over and limit == ALWAYS:
+            continue
         is_old = sign.survivable and not fact.until and fact.onset and fact.time < survey.time - INCIDENT_GAP
         if (
             sign.part is Part.OWN

@@ -42,6 +42,7 @@ class KubeEvent(NamedTuple):
     # The node whose kubelet reported it, or that the scheduler chose.
     node: str
     of_init: bool
+    container: str
 
 
 def list_events(access: Access, namespace: str, notes: list[str]) -> list[KubeEvent]:
@@ -61,7 +62,7 @@ def list_events(access: Access, namespace: str, notes: list[str]) -> list[KubeEv
 
 
 def _parse(item: Json) -> KubeEvent:
-    about, message = item.get("involvedObject", {}), item.get("message", "")[:640]
+    about, message = item.get("involvedObject", {}), (item.get("message") or "")[:640]
     first = item.get("firstTimestamp") or item.get("eventTime") or item["metadata"].get("creationTimestamp")
     last = item.get("lastTimestamp") or (item.get("series") or {}).get("lastObservedTime") or first
     chosen = re.search(r"assigned \S+ to (\S+)", message) if item["reason"] == "Scheduled" else None
@@ -74,6 +75,7 @@ def _parse(item: Json) -> KubeEvent:
         datetime.fromtimestamp(seconds(last), UTC),
         chosen[1] if chosen else (item.get("source") or {}).get("host") or by_kubelet,
         about.get("fieldPath", "").startswith("spec.init"),
+        about.get("fieldPath", "").partition("{")[2].rstrip("}"),
     )
 
 
@@ -88,12 +90,18 @@ def of_nodes(events: Sequence[KubeEvent]) -> Iterator[tuple[str, Event]]:
 
 
 def of_a_job(
-    events: Sequence[KubeEvent], job: JobId, live: dict[str, str], known: Collection[str]
+    events: Sequence[KubeEvent],
+    job: JobId,
+    live: dict[str, str],
+    known: Collection[str],
+    others: Collection[JobId] = (),
 ) -> Iterator[tuple[str, Event]]:
     """Each with its node. `live` has the node of each pod that exists, and `known` names other pods."""
     near = [each for each in events if each.object.namespace == job.namespace]
     # The pods of llama-2 are named as if they were llama's too.
-    longer = [j for j in jobs_in(near) if j.kind == job.kind and j.name.startswith(f"{job.name}-")]
+    longer = [
+        j for j in (*jobs_in(near), *others) if j.kind == job.kind and j.name.startswith(f"{job.name}-")
+    ]
     stems = set(map(stem, (*live, *known)))
 
     def is_ours(pod: str) -> bool:
@@ -110,6 +118,7 @@ def of_a_job(
             name, time = f"{job.namespace}/{pod}", each.first if kind is Kind.POD_BLOCKED else each.last
             event = Event(time, str(kind), name, f"{each.reason}, for {name}: {each.message}", pod=pod)
             event.reason, event.role = each.reason, INIT * each.of_init
+            event.container = each.container
             yield each.node or nodes.get(pod, ""), event.about(job)
     for each in (
         each for each in near if each.reason in causes.OF_JOBS and _is_about(each.object, job, longer)

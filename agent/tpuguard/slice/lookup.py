@@ -10,7 +10,7 @@ from http import HTTPStatus
 
 from tpuguard.agents.access import Access, ClusterError
 from tpuguard.kube.api import Json
-from tpuguard.kube.pod_events import pod_events, seconds, wants_chips
+from tpuguard.kube.pod_events import has_chips, pod_events, seconds, wants_chips
 from tpuguard.model.job import JOB, JOBSET, LABELS, POD, SLURM, JobId, job_of_pod
 from tpuguard.slice.names import choose, fits
 from tpuguard.slice.survey import OF_JOB, Event, Pod
@@ -36,6 +36,8 @@ class Listing:
     sub_sliced: bool = False
     # It has had other pods before, perhaps on other hosts.
     restarted: bool = False
+    # The containers that run beside those with chips.
+    sidecars: set[str] = field(default_factory=set)
 
     def add(self, item: Json) -> None:
         metadata, spec, status = item["metadata"], item["spec"], item.get("status", {})
@@ -58,6 +60,8 @@ class Listing:
         self.events[node] += map(Event.of, pod_events(item))
         if wants_chips(spec):
             self.has_chips = True
+            if any(map(has_chips, spec["containers"])):
+                self.sidecars |= {each["name"] for each in spec["containers"] if not has_chips(each)}
             self.tpu_nodes |= {node} - {""}
         self.sub_sliced |= _SUB_SLICE in (metadata.get("annotations") or {})
         self.restarted |= (metadata.get("labels") or {}).get(_ATTEMPT, "0") != "0"

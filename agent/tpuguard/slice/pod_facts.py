@@ -150,7 +150,7 @@ def _before_the_start(node: str, events: Sequence[Event], starts: Sequence[datet
                 causes.PENDING if event.reason == PENDING else causes.BLOCKED if node else causes.UNSCHEDULED
             )
             # A container beside a worker that runs holds nothing up.
-            if event.role == SIDECAR and ran:
+            if (event.role == SIDECAR and ran) or _is_a_remount(event, events):
                 continue
             why = event.message.partition("). ")[2][:200] if sign is causes.UNSCHEDULED else ""
             fact = _fact(sign, node, event, why.rstrip("."))
@@ -172,3 +172,13 @@ def _before_the_start(node: str, events: Sequence[Event], starts: Sequence[datet
             else min((t for t in later if t >= event.time), default=None)
         )
         yield replace(fact, until=over)
+
+
+def _is_a_remount(event: Event, events: Sequence[Event]) -> bool:
+    """The kubelet also reports a mount that fails under a running pod, or as one ends."""
+    if event.reason != "FailedMount":
+        return False
+    marks = (e for e in reversed(events) if e.time <= event.time and e.kind in (*_STARTS, Kind.POD_STOPPED))
+    last = next(marks, None)
+    # After a stop, it is about the next pod of that name.
+    return last is not None and last.kind in _STARTS

@@ -25,17 +25,18 @@ class Steps:
     def _command(self, fact: Fact) -> list[str]:
         step, host = fact.sign.step, self._hosts.get(fact.node)
         if step is Step.PACKAGE:
-            return ["pip", "install", "tpuguard-job"]
+            return ["pip", "install", "./job"]
+        if step is Step.HEADROOM and host and not host.gone:
+            return self._in_context("tpuguard", "headroom", "--node", host.node)
         if step in (Step.LOGS, Step.POD) and (named := fact if fact.pod else self._pod_beside(fact, host)):
             return self._of_a_pod(step, fact, named.namespace, named.pod)
         if (job := self._survey.job) and (step is Step.JOB or not host):
             return self._events(fact, job.name, job.namespace)
         if not host or host.gone or self._survey.from_logs:
             return self._events(fact, fact.node, "default")
-        if step is Step.HEADROOM:
-            return self._in_context("tpuguard", "headroom", "--node", host.node)
         if step in (Step.STATUS, Step.DOCTOR) and host.status:
-            return self._in_context("kubectl", "tpuguard", step.name.lower(), host.node)
+            has_doctor = step is Step.DOCTOR and any(alert.command for alert in host.status.alerts)
+            return self._in_context("kubectl", "tpuguard", "doctor" if has_doctor else "status", host.node)
         return self._in_context("kubectl", "describe", "node", host.node)
 
     def _pod_beside(self, fact: Fact, host: Host | None) -> Event | None:
@@ -46,7 +47,8 @@ class Steps:
 
     def _of_a_pod(self, step: Step, fact: Fact, namespace: str, name: str) -> list[str]:
         pod = self._pods.get(name) or self._unlisted(fact, name)
-        if not pod and step is Step.LOGS:
+        host = self._hosts.get(fact.node)
+        if step is Step.LOGS and (not pod or (host and host.gone)):
             return self._logging(
                 fact, {"resource.labels.namespace_name": namespace, "resource.labels.pod_name": name}
             )
@@ -81,4 +83,4 @@ class Steps:
         return ["gcloud", "logging", "read", " ".join(terms), "--order=asc", shown]
 
     def _in_context(self, *words: str) -> list[str]:
-        return [*words, *(("--context", self._survey.context) if self._survey.context else ())]
+        return [*words, *self._survey.cluster_flags]

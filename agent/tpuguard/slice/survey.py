@@ -121,6 +121,8 @@ class Alert(Struct, gc=False):
     namespace: str | None = None
     job_kind: str | None = None
     job_name: str | None = None
+    # An agent that gives this also serves /doctor.
+    command: str | None = None
 
     @property
     def job(self) -> JobId | None:
@@ -264,8 +266,8 @@ class Survey(Struct):
     events: list[Event] = []
     # None if they were not listed.
     pods: list[Pod] | None = None
-    # The kubeconfig's context, if one was named.
-    context: str = ""
+    # The flags that chose the cluster, which a next step must repeat.
+    cluster_flags: list[str] = []
     # No cluster was asked, so its hosts have no status.
     from_logs: bool = False
 

@@ -91,7 +91,7 @@ def _pods(last: Seen, snapshot: Snapshot, booted: float) -> tuple[Seen, list[Eve
     if cluster.pods is None:
         return last, []
     now = {
-        f"{pod.uid} {event.kind} {event.container} {event.reason} {event.time:.0f}": event
+        f"{pod.uid} {_key(event)}": event
         for pod in (*cluster.deleted_pods, *cluster.pods)
         for event in pod.events
         if event.reason != PENDING and (event.time == UNDATED or event.time > booted)
@@ -101,6 +101,12 @@ def _pods(last: Seen, snapshot: Snapshot, booted: float) -> tuple[Seen, list[Eve
         for key, event in now.items()
         if key not in last.pod_events
     ]
+
+
+def _key(event: Event) -> str:
+    """A pod that cannot pull its image changes its reason at every try, and that is no news."""
+    reason = "" if event.kind is Kind.POD_BLOCKED else event.reason
+    return f"{event.kind} {event.container} {reason} {event.time:.0f}"
 
 
 def _identities(last: Seen, seen: Seen, snapshot: Snapshot) -> Mapping[str, tuple[JobId, str]]:
