@@ -38,10 +38,17 @@ def is_an_end(fact: Fact) -> bool:
     )
 
 
-def _begins_anew(arrival: Fact, attempt: Attempt, pools: Mapping[str, str], size: int) -> bool:
+def _most_have_left(attempt: Attempt, size: int) -> bool:
+    left = len(attempt.left)
     # If its start is older than what we know, all of the hosts are taken to have been part of it.
-    members = len(attempt.came | attempt.left.keys()) if attempt.came else size
-    if len(attempt.left) <= members / 2:
+    if not attempt.came:
+        return left > size / 2
+    # The first test only spares the second, which would take a pass over every host for each arrival.
+    return left > len(attempt.came) / 2 and left > len(attempt.came - attempt.left.keys())
+
+
+def _begins_anew(arrival: Fact, attempt: Attempt, pools: Mapping[str, str], size: int) -> bool:
+    if not _most_have_left(attempt, size):
         return False
     has_moved = pools[arrival.node] not in {pools[node] for node in attempt.left}
     replaces_a_pod = bool(arrival.pod) and stem(arrival.pod) in attempt.left.values()

@@ -45,6 +45,14 @@ class Setting:
         return in_step(self.hosts)
 
     @cached_property
+    def is_busy(self) -> bool:
+        """Whether every TPU host that answers has worked lately."""
+        uses = [
+            h.status.recent_use.get("tpu_duty_cycle_ratio") for h in self.hosts if h.status and h.has_chips
+        ]
+        return bool(uses) and all(use and max(use) > 0.1 for use in uses)
+
+    @cached_property
     def running(self) -> set[str]:
         """The nodes on which the job runs now."""
         job, pods = self.survey.job, self.survey.pods or ()
@@ -70,6 +78,14 @@ class Incident:
         active, hosts = {fact.node for fact in self.attempt.facts if fact.pod}, self.setting.hosts
         pools = {host.pool for host in hosts if host.node in active and host.has_chips}
         return [host for host in hosts if host.has_chips and (host.pool in pools or host.gone or not pools)]
+
+    @cached_property
+    def on_node(self) -> Mapping[str, Sequence[Fact]]:
+        """The attempt's facts, by node."""
+        found: dict[str, list[Fact]] = {}
+        for fact in self.attempt.facts:
+            found.setdefault(fact.node, []).append(fact)
+        return found
 
     @cached_property
     def size(self) -> int:

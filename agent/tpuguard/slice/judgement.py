@@ -206,8 +206,7 @@ def _harmless_after(setting: Setting, last: Attempt) -> datetime:
 def _doubt(fact: Fact, setting: Setting, last: Attempt) -> Finding:
     weight = fact.sign.weight
     # A job cannot work without one of its hosts. So if the rest are busy, only the agent is down.
-    heard = [host for host in setting.hosts if host.status]
-    if fact.sign is causes.SILENT and setting.survey.job and not last.left and _are_busy(heard):
+    if fact.sign is causes.SILENT and setting.survey.job and not last.left and setting.is_busy:
         weight = Weight.UNSEEN
     cause = fact.sign.cause if weight in (Weight.FAULT, Weight.SLOW) else Cause.UNKNOWN
     return Finding(
@@ -229,6 +228,9 @@ def _harmless(setting: Setting, attempts: Sequence[Attempt], used: set[Fact]) ->
             _is_lived_with(fact, setting) and sign.cause is Cause.HOST and sign.kind != causes.CRASH.kind
         )
         started_after_all = sign.if_alike is Cause.NEVER_STARTED and fact.until
+        # Whatever a silent host might say, the job has completed.
+        if sign is causes.SILENT and limit == ALWAYS:
+            continue
         if sign in (causes.SILENT, causes.STRAGGLER) or sign.weight is Weight.UNSEEN:
             yield _doubt(fact, setting, attempts[-1])
         elif sign.part is not Part.OWN or fact.time > limit:
@@ -246,7 +248,7 @@ def _harmless(setting: Setting, attempts: Sequence[Attempt], used: set[Fact]) ->
                 f.sign is causes.OPENED and f.node == first.node and f.time > first.time
                 for f in attempt.facts
             )
-            is_past = over_at < survey.time - INCIDENT_GAP and (ran_again or _are_busy(setting.hosts))
+            is_past = over_at < survey.time - INCIDENT_GAP and (ran_again or setting.is_busy)
             followers = [fact for fact in spell if fact not in outcome.facts]
             yield Finding(
                 outcome, Weight.PAST if is_past else Weight.FAULT, first.time, False, number, followers
@@ -260,11 +262,6 @@ def _spells(faults: Sequence[Fact]) -> list[list[Fact]]:
             spells.append([])
         spells[-1].append(fact)
     return spells
-
-
-def _are_busy(hosts: Sequence[Host]) -> bool:
-    uses = [h.status.recent_use.get("tpu_duty_cycle_ratio") for h in hosts if h.status and h.has_chips]
-    return bool(uses) and all(use and max(use) > 0.1 for use in uses)
 
 
 def _not_running(incident: Incident, number: int) -> Iterator[Finding]:

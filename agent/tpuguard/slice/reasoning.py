@@ -66,7 +66,7 @@ def own_cause(incident: Incident) -> Outcome | None:
 def _outlived(fact: Fact, incident: Incident) -> bool:
     if not fact.sign.survivable:
         return False
-    opened = (f for f in incident.attempt.facts if f.sign is causes.OPENED and f.node == fact.node)
+    opened = (f for f in incident.on_node.get(fact.node, ()) if f.sign is causes.OPENED)
     worked_since = any(fact.end < each.time - MINUTE and each.time < incident.began for each in opened)
     return worked_since or min(fact.until or fact.time, incident.began) < incident.began - INCIDENT_GAP
 
@@ -136,7 +136,7 @@ def never_joined(incident: Incident) -> Outcome | None:
 def _would_show(sign: causes.Sign, host: Host, incident: Incident) -> bool:
     """Whether its start is really missing, and not merely unknown to us."""
     attempt, setting, began = incident.attempt, incident.setting, incident.began
-    own = [fact for fact in attempt.facts if fact.node == host.node and fact.time <= began]
+    own = [fact for fact in incident.on_node.get(host.node, ()) if fact.time <= began]
     if sign is causes.STARTED:
         return any(fact.sign is causes.PENDING and fact.end > began for fact in own)
     since = min((fact.time for fact in own), default=began)
