@@ -1,8 +1,8 @@
 """What was learnt of each host. A bundle is this as JSON, so it holds only the fields named here."""
 
-import sys
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from sys import intern
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -20,6 +20,7 @@ Ratio = Annotated[float, Meta(ge=0, le=1)]
 Bytes = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 # The kinds of event that only the API server gives: about a Node, and about the job as a whole.
 OF_NODE, OF_JOB = "node", "job"
+_ABOUT_A_POD = (Kind.JOB_START, Kind.JOB_END, Kind.POD_FAILED)
 # Each of a large slice's events is asked for its job many times, and most have the same one.
 _job_id = lru_cache(maxsize=256)(JobId)
 
@@ -55,24 +56,20 @@ class Event(Struct, omit_defaults=True, gc=False):
     def __post_init__(self) -> None:
         _require_in_range(self.time)
         _require_in_range(self.earliest)
-        if self.kind in (Kind.JOB_START, Kind.JOB_END, Kind.POD_FAILED) and not self.pod:
+        if not self.pod and self.kind in _ABOUT_A_POD:
             self._complete_from_words()
-        if self.kind == Kind.JOB_START and self.already_running is None:
+        if self.already_running is None and self.kind == Kind.JOB_START:
             self.already_running = was_already_running(self.message)
         # Thousands of hosts say the same few things.
-        for name in (
-            "kind",
-            "subject",
-            "message",
-            "jobset",
-            "reason",
-            "namespace",
-            "job_kind",
-            "job_name",
-            "pod",
-        ):
-            if text := getattr(self, name):
-                setattr(self, name, sys.intern(text))
+        self.kind, self.subject, self.message = intern(self.kind), intern(self.subject), intern(self.message)
+        if self.pod or self.job_name:
+            self.namespace, self.pod, self.reason = (
+                intern(self.namespace),
+                intern(self.pod),
+                intern(self.reason),
+            )
+            self.job_kind, self.job_name = intern(self.job_kind), intern(self.job_name)
+            self.jobset, self.container = intern(self.jobset), intern(self.container)
 
     def _complete_from_words(self) -> None:
         """Release 0.2 had fewer fields."""
