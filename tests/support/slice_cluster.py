@@ -133,6 +133,9 @@ def _selected(item, query):
     }
     for selector, values in (("labelSelector", labels), ("fieldSelector", fields)):
         for key, _, value in (each.partition("=") for each in query.get(selector, "").split(",") if each):
-            if key not in values or value not in ("", values[key]):
+            if key == "reason!":
+                if item.get("reason") == value:
+                    return False
+            elif key not in values or value not in ("", values[key]):
                 return False
     return True

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from tpuguard.agents.access import Access
@@ -42,8 +43,8 @@ class Node:
     troubles: tuple[Trouble, ...]
 
 
-def list_nodes(access: Access, selectors: Mapping[str, str]) -> dict[str, Node]:
-    return {node.name: node for node in map(_node, access.items("nodes", selectors))}
+def list_nodes(access: Access, selectors: Mapping[str, str], most: int | None = None) -> dict[str, Node]:
+    return {node.name: node for node in map(_node, islice(access.items("nodes", selectors), most))}
 
 
 def require_nodes(access: Access, selectors: Mapping[str, str], complaint: str) -> dict[str, Node]:

@@ -118,6 +118,8 @@ def _visit(proxy: Proxy, scope: Scope, name: str, since: float, most_events: int
 
 def _most_telling(events: list[Event], most: int) -> list[Event]:
     """Routine events go first. Of the rest, the earliest and the latest stay."""
+    if len(events) <= most:
+        return events
     places = sorted(range(len(events)), key=lambda n: (is_routine(events[n]), min(n, len(events) - n)))
     return [events[n] for n in sorted(places[:most])]
 

@@ -32,6 +32,14 @@ _OF_PODS = {
 }
 _WANTED = {*_OF_PODS, *causes.OF_NODES, *causes.OF_JOBS, "Scheduled", causes.NODE_IS_BACK}
 
+# Over half of a job's Events have these reasons. A selector cannot list those that are wanted instead.
+_QUERY = {
+    "limit": "1000",
+    "fieldSelector": ",".join(
+        f"reason!={each}" for each in ("Pulling", "Pulled", "Created", "SuccessfulCreate", "SuccessfulDelete")
+    ),
+}
+
 
 class KubeEvent(NamedTuple):
     object: JobId
@@ -48,7 +56,7 @@ def list_events(access: Access, namespace: str, notes: list[str]) -> list[KubeEv
     """Those of a namespace, or of all, and those of the Nodes, which are kept in `default`."""
     found: list[KubeEvent] = []
     for space in dict.fromkeys((namespace, "default")) if namespace else ("",):
-        items = access.items("events", {"limit": "1000"}, space)
+        items = access.items("events", _QUERY, space)
         try:
             found += (
                 _parse(each) for each in itertools.islice(items, MOST_EVENTS) if each.get("reason") in _WANTED

@@ -75,13 +75,16 @@ def _add_nodes(access: Access, scope: Scope, members: set[str], pool: str) -> No
         if pool:
             scope.nodes = require_nodes(access, in_pool(pool), f"no node is in the pool {pool}")
             return
-        if not scope.nodes and (not listing.tpu_nodes or listing.restarted):
-            everything = list_nodes(access, {"labelSelector": TPU_LABEL})
-            if not listing.tpu_nodes or len(everything) <= MOST_TO_FIND_A_MOVE:
-                scope.nodes = everything
+        tpu_hosts: dict[str, Node] = {}
+        if not scope.nodes and not listing.tpu_nodes:
+            scope.nodes = list_nodes(access, {"labelSelector": TPU_LABEL})
+        elif not scope.nodes and (listing.restarted or len(members) > MOST_TO_FIND_A_MOVE):
+            tpu_hosts = _tpu_hosts_if_few(access, max(MOST_TO_FIND_A_MOVE, 2 * len(members)))
+            if len(tpu_hosts) <= MOST_TO_FIND_A_MOVE:
+                scope.nodes = tpu_hosts
         for member in sorted(members):
             if member not in scope.nodes:
-                scope.nodes |= _with_its_slice(access, member, members)
+                scope.nodes |= _with_its_slice(access, member, members, tpu_hosts)
         scope.gone |= members - scope.nodes.keys()
     except ClusterError as error:
         if pool or error.status != HTTPStatus.FORBIDDEN:
@@ -89,16 +92,30 @@ def _add_nodes(access: Access, scope: Scope, members: set[str], pool: str) -> No
         scope.do_without("Nodes are", error)
 
 
-def _with_its_slice(access: Access, member: str, members: set[str]) -> dict[str, Node]:
+def _tpu_hosts_if_few(access: Access, most: int) -> dict[str, Node]:
+    """All of the cluster's, or none. For a job that has most of them, this spares a list for each pool."""
+    nodes = list_nodes(access, {"labelSelector": TPU_LABEL}, most + 1)
+    return nodes if len(nodes) <= most else {}
+
+
+def _with_its_slice(
+    access: Access, member: str, members: set[str], tpu_hosts: dict[str, Node]
+) -> dict[str, Node]:
     """A dead host's pod is soon deleted, so the rest of each member's slice is asked too."""
-    if not (node := list_nodes(access, named(member)).get(member)):
+    if not (node := tpu_hosts.get(member) or list_nodes(access, named(member)).get(member)):
         return {}
-    if node.slice:
-        return list_nodes(access, {"labelSelector": f"{SLICE_LABEL}={node.slice}"})
-    if not (node.pool and node.has_chips):
+    if not (node.slice or (node.pool and node.has_chips)):
         return {member: node}
-    pool = list_nodes(access, in_pool(node.pool))
-    return {name: each for name, each in pool.items() if (node.slice_hosts or 1) > 1 or name in members}
+    selector = {"labelSelector": f"{SLICE_LABEL}={node.slice}"} if node.slice else in_pool(node.pool)
+    nearby = tpu_hosts if member in tpu_hosts else list_nodes(access, selector)
+    if node.slice:
+        return {name: each for name, each in nearby.items() if each.slice == node.slice}
+    is_a_slice = (node.slice_hosts or 1) > 1
+    return {
+        name: each
+        for name, each in nearby.items()
+        if each.pool == node.pool and (is_a_slice or name in members)
+    }
 
 
 def _add_agents(access: Access, scope: Scope, namespace: str, *, everywhere: bool) -> None:
