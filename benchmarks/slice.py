@@ -2,6 +2,7 @@
 
 The peer is what an operator would write: `kubectl get --raw` for each host, as many at a time. It fetches
 one of the two documents and reads neither. It is so slow that it gets only some of the hosts.
+The job has been restarted a few times, and the server still has the Events of its last two attempts.
 The load is from the server's audit log.
 """
 
@@ -19,6 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
+from benchmarks import slice_job as job
 from benchmarks.cluster_programs import program
 from benchmarks.control_plane import ControlPlane
 from benchmarks.processes import TPUGUARD, isolated, refuse_unless_isolated
@@ -26,36 +28,38 @@ from benchmarks.slice_agents import PORT, Agents
 from benchmarks.tables import show
 from tpuguard.agents.fan_out import MOST_AT_ONCE
 from tpuguard.kube.api import Json
-from tpuguard.model.job import JOBSET, LABELS
 
 HOSTS = {f"host-{n:04}": f"10.244.{n // 128}.{n % 128 + 1}" for n in range(2048)}
 PEER_HOSTS = 128
-PODS = "/api/v1/namespaces/default/pods"
+# That is 9 Events for each host.
+ATTEMPTS_WITH_EVENTS = 2
+PODS, EVENTS = (f"/api/v1/namespaces/{job.NAMESPACE}/{each}" for each in ("pods", "events"))
 _GKE = "cloud.google.com/gke-"
-# Real Nodes and pods are about this large, with their images, volumes and managed fields.
-_BULK = {"annotations": {"bulk": "x" * 8000}}
 
 
 def _add_host(plane: ControlPlane, name: str) -> None:
-    pool = f"pool-{int(name[-4:]) // 64}"
+    number = int(name[-4:])
     gke = {
         "tpu-accelerator": "tpu-v6e-slice",
         "tpu-topology": "16x16",
         "accelerator-count": "4",
-        "nodepool": pool,
+        "nodepool": f"pool-{number // 64}",
     }
-    metadata = {"name": name, "labels": {_GKE + key: value for key, value in gke.items()}} | _BULK
+    metadata = {"name": name, "labels": {_GKE + key: value for key, value in gke.items()}} | job.BULK
     ready = {"conditions": [{"type": "Ready", "status": "True"}]}
     plane.ask("POST", "/api/v1/nodes", {"metadata": metadata, "status": ready})
-    agent = {"app.kubernetes.io/name": "tpuguard", "app.kubernetes.io/component": "agent"}
-    chips: Json = {"resources": {"limits": {"google.com/tpu": "4"}}}
-    for role, labels, details in (("agent", agent, {}), ("job", {LABELS[JOBSET]: "llama"}, chips)):
-        spec = {"nodeName": name, "containers": [{"name": role, "image": role} | details]}
-        plane.ask(
-            "POST", PODS, {"metadata": {"name": f"{role}-{name}", "labels": labels} | _BULK, "spec": spec}
-        )
-    running = {"phase": "Running", "podIP": HOSTS[name], "podIPs": [{"ip": HOSTS[name]}]}
-    plane.ask("PATCH", f"{PODS}/agent-{name}/status", {"status": running})
+    labels = {"app.kubernetes.io/name": "tpuguard", "app.kubernetes.io/component": "agent"}
+    agent: Json = {
+        "metadata": {"name": f"agent-{name}", "labels": labels} | job.BULK,
+        "spec": {"nodeName": name, "containers": [{"name": "agent", "image": "agent"}]},
+        "status": {"phase": "Running", "podIP": HOSTS[name], "podIPs": [{"ip": HOSTS[name]}]},
+    }
+    for pod in (agent, job.pod(number, name, job.RESTARTS)):
+        plane.ask("POST", PODS, pod)
+        plane.ask("PATCH", f"{PODS}/{pod['metadata']['name']}/status", {"status": pod["status"]})
+    for attempt in range(job.RESTARTS + 1)[-ATTEMPTS_WITH_EVENTS:]:
+        for event in job.kube_events(number, name, attempt):
+            plane.ask("POST", EVENTS, event)
 
 
 def _run(audit: Path, *command: object, stdin: str = "") -> tuple[str, list[str]]:
@@ -86,15 +90,17 @@ def _measure(folder: Path) -> None:
     # The proxy refuses a loopback address, so the pods' range is made local to this namespace.
     subprocess.run(["ip", "route", "add", "local", "10.244.0.0/16", "dev", "lo"], check=True)
     crashed, *silent = random.Random(1).sample(list(HOSTS), 1 + round(0.05 * len(HOSTS)))
-    agents = Agents({HOSTS[name] for name in silent}, HOSTS[crashed])
+    agents = Agents(list(HOSTS.values()), {HOSTS[name] for name in silent}, HOSTS[crashed])
     threading.Thread(target=asyncio.run, args=[agents.serve()], daemon=True).start()
     with contextlib.ExitStack() as stack:
         plane = ControlPlane(folder, stack)
-        kubeconfig = plane.account({"pods": ["list"], "nodes": ["list"], "pods/proxy": ["get"]})
+        kubeconfig = plane.account(
+            {"pods": ["list"], "nodes": ["list"], "events": ["list"], "pods/proxy": ["get"]}
+        )
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda name: _add_host(plane, name), HOSTS))
         audit, cluster = folder / "audit.log", f"--kubeconfig={kubeconfig}"
-        output, ours = _run(audit, *TPUGUARD, "slice", "llama", cluster, "--output=json")
+        output, ours = _run(audit, *TPUGUARD, "slice", job.NAME, cluster, "--output=json")
         found = [suspect["node"] for suspect in json.loads(output)["suspects"]]
         if found != [crashed, *sorted(silent)]:
             sys.exit(f"The command named {len(found)} suspects, and not the planted ones.")
