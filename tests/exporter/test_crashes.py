@@ -1,4 +1,4 @@
-"""Which ends of the vBAR agent are crashes. Kubernetes tells of each some time after the sensor has seen it."""
+"""Which ends of the vBAR agent are crashes. Kubernetes tells of each a while after the sensor sees it."""
 
 import pytest
 
@@ -14,6 +14,12 @@ def ended(code, reason="Error", *, restarted=False, **metadata):
     item = vbar_pod(restarts=int(restarted), **metadata)
     state = {"terminated": {"exitCode": code, "reason": reason, "containerID": "containerd://c0plugin"}}
     item["status"]["containerStatuses"][0]["lastState" if restarted else "state"] = state
+    return item
+
+
+def evicted(**metadata):
+    item = ended(137, **metadata)
+    item["status"]["phase"] = "Failed"
     return item
 
 
@@ -41,6 +47,11 @@ def rig(make_rig, request):
         ([[ended(137, "OOMKilled", **DELETED)]], "OOMKilled"),
         ([[vbar_pod(**DELETED)], [ended(139, **DELETED)], []], "Segfault"),
         ([[ended(137)]], "Killed"),
+        ([[ended(1)], [ended(1, **DELETED)], []], "Error"),
+        ([[ended(137)], []], "Killed"),
+        ([[vbar_pod(**DELETED)], [ended(1, **DELETED)], []], None),
+        ([[ended(143)], [ended(143, **DELETED)], []], None),
+        ([[ended(137)], [evicted()], [evicted(**DELETED)], []], None),
         ([[ended(137, restarted=True)], [ended(137, restarted=True, **DELETED)], []], "Killed"),
         ([[ended(0, "Completed", restarted=True)]], "Completed"),
     ],
@@ -96,6 +107,22 @@ def test_a_crash_is_not_given_an_older_reason_nor_raised_again_by_an_upgrade(mak
     tell(rig, vbar_pod(restarts=2))
     rig.run(3600)
     rig.host.kill_vbar_agent()
+    tell(rig)
+    rig.run(20)
+    assert (len(crashes(rig)), rig.alerts("VbarAgentCrashed")) == (1, ["firing", "resolved"])
+
+
+def test_an_old_crash_is_not_raised_again_while_a_rollout_awaits_its_verdict(rig):
+    rig.host.kill_vbar_agent()
+    tell(rig, ended(137))
+    rig.run(12)
+    rig.host.start_vbar_agent()
+    tell(rig, vbar_pod(restarts=1))
+    rig.run(700)
+    rig.host.kill_vbar_agent()
+    rig.run(3)
+    tell(rig, vbar_pod(restarts=1, **DELETED))
+    rig.run(3)
     tell(rig)
     rig.run(20)
     assert (len(crashes(rig)), rig.alerts("VbarAgentCrashed")) == (1, ["firing", "resolved"])

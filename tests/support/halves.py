@@ -1,4 +1,4 @@
-"""The sensor and the exporter on a virtual clock. Either can be killed, and keeps only what its file holds."""
+"""The sensor and the exporter on a virtual clock. Either can be killed, and keeps only its file."""
 
 import json
 
@@ -63,6 +63,11 @@ class Halves(Rig):
     @property
     def page(self):
         return Page(self.exporter.routes("/metrics", {}).body.decode())
+
+    @property
+    def judged(self):
+        """The exporter's latest alerts and snapshot, if it is running and has any."""
+        return self.exporter and self.exporter._judge.latest
 
     def history(self, query=""):
         return json.loads(self.exporter.routes(f"/history{query}", {}).body)

@@ -67,7 +67,9 @@ def events(
         changes = [*_jobs(last, seen, time), *_host(last, seen, time)]
         if last.watched_at is not None and last.watched_at < snapshot.watched_since:
             found.append(gap(last.watched_at, snapshot.now))
-            changes = [replace(each, time=snapshot.now, earliest=last.watched_at) for each in changes]
+            # What the very first look finds may be older than the gap.
+            earliest = None if last.sensor is None else last.watched_at
+            changes = [replace(each, time=snapshot.now, earliest=earliest) for each in changes]
         found += changes
     seen, of_collectors = _collectors(seen, snapshot)
     seen, of_alerts = _alerts(seen, snapshot, book)
@@ -89,7 +91,7 @@ def _pods(last: Seen, snapshot: Snapshot, booted: float) -> tuple[Seen, list[Eve
     if cluster.pods is None:
         return last, []
     now = {
-        f"{pod.uid} {event.kind} {event.container} {event.reason} {event.time:.0f}": event
+        f"{pod.uid} {_key(event)}": event
         for pod in (*cluster.deleted_pods, *cluster.pods)
         for event in pod.events
         if event.reason != PENDING and (event.time == UNDATED or event.time > booted)
@@ -99,6 +101,12 @@ def _pods(last: Seen, snapshot: Snapshot, booted: float) -> tuple[Seen, list[Eve
         for key, event in now.items()
         if key not in last.pod_events
     ]
+
+
+def _key(event: Event) -> str:
+    """A pod that cannot pull its image changes its reason at every try, and that is no news."""
+    reason = "" if event.kind is Kind.POD_BLOCKED else event.reason
+    return f"{event.kind} {event.container} {reason} {event.time:.0f}"
 
 
 def _identities(last: Seen, seen: Seen, snapshot: Snapshot) -> Mapping[str, tuple[JobId, str]]:
