@@ -51,6 +51,9 @@ def _of_the_job(events: Sequence[Event], others: Sequence[Fact]) -> Iterator[Fac
     stopped = not starts and any(fact.sign.part is Part.STOP for fact in others)
     for event in (each for each in events if each.kind == OF_JOB):
         sign = causes.OF_JOBS.get(event.reason, causes.JOB_FAILED)
+        # Having no pods now says nothing of a job that has had some.
+        if event.reason == causes.NO_PODS and marks:
+            continue
         resumed = next((time for time in starts if time >= event.time), None)
         # A queue suspends every job at first.
         if sign is causes.SUSPENDED and not ((marks and min(marks) < event.time) or stopped):
@@ -184,6 +187,10 @@ def _alerts(host: Host, survey: Survey) -> Iterator[Fact]:
         yield from fact(causes.OF_ALERTS[began.subject], began.message, began.time, until, began.job)
 
 
+def _time(fact: Fact) -> datetime:
+    return fact.time
+
+
 def _named_by_peers(facts: Sequence[Fact], survey: Survey) -> Iterator[Fact]:
     """A worker's error may say which other worker it lost."""
     reports = [f for f in facts if (f.sign.part in (Part.ECHO, Part.ERROR) and f.onset and "orker" in f.text)]
@@ -200,10 +207,10 @@ def _named_by_peers(facts: Sequence[Fact], survey: Survey) -> Iterator[Fact]:
     for report in reports:
         for name in _NAMED_WORKER.findall(report.text)[:1]:
             # A pod of the same name may have run elsewhere in another attempt.
-            then = [
-                each for each in places[name] or places[stem(name)] if each.onset and each.time <= report.time
-            ]
-            place = max(then, key=lambda each: each.time, default=None)
+            known = [each for each in places[name] or places[stem(name)] if each.onset]
+            before = [each for each in known if each.time <= report.time]
+            # Its start may be older than what we know, and then its end says where it ran.
+            place = max(before, key=_time) if before else min(known, key=_time, default=None)
             if not place and name in live and survey.job:
                 place = Fact(
                     causes.NAMED, live[name].node, "", pod=live[name].name, namespace=survey.job.namespace

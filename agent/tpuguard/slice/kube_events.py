@@ -12,7 +12,7 @@ from tpuguard.kube.pod_events import seconds
 from tpuguard.model.events import INIT, Kind
 from tpuguard.model.job import JOB, JOBSET, KINDS, POD, JobId
 from tpuguard.slice import causes
-from tpuguard.slice.names import is_named_after, stem
+from tpuguard.slice.names import family, is_named_after, stem
 from tpuguard.slice.survey import OF_JOB, OF_NODE, Event
 
 MOST_EVENTS = 50_000
@@ -111,18 +111,26 @@ def of_a_job(
         j for j in (*jobs_in(near), *others) if j.kind == job.kind and j.name.startswith(f"{job.name}-")
     ]
     stems = set(map(stem, (*live, *known)))
+    families = set(map(family, stems))
 
     def is_ours(pod: str) -> bool:
         if pod in live or not is_named_after(pod, job):
             return pod in live or pod in known
-        return stem(pod) in stems if stems else not any(is_named_after(pod, other) for other in longer)
+        # A pod that has been deleted differs from those that are left only by its numbers.
+        is_like_the_rest = not stems or family(stem(pod)) in families
+        return stem(pod) in stems or (is_like_the_rest and not any(is_named_after(pod, j) for j in longer))
 
     of_pods = [each for each in near if each.object.kind == POD and is_ours(each.object.name)]
     nodes = {each.object.name: each.node for each in of_pods if each.node} | live
+    # A pod that is made anew under its old name is scheduled again.
+    placed_at = {
+        e.object.name: e.last for e in sorted(of_pods, key=lambda e: e.last) if e.reason == "Scheduled"
+    }
     for each in of_pods:
         pod, kind = each.object.name, _OF_PODS.get(each.reason)
         # A pod that exists says more exactly when it started.
-        if kind and not (kind is Kind.POD_STARTED and (pod in live or each.of_init)):
+        exists = pod in live and each.last >= placed_at.get(pod, each.last)
+        if kind and not (kind is Kind.POD_STARTED and (exists or each.of_init)):
             name, time = f"{job.namespace}/{pod}", each.first if kind is Kind.POD_BLOCKED else each.last
             event = Event(time, str(kind), name, f"{each.reason}, for {name}: {each.message}", pod=pod)
             event.reason, event.role = each.reason, INIT * each.of_init

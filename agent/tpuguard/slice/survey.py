@@ -203,6 +203,8 @@ class Pod(Struct, omit_defaults=True, gc=False):
     # The other names by which its peers may know it.
     aliases: list[str] = []
     running: bool = False
+    # Its labels say that the job had been restarted when it was made.
+    after_restart: bool = False
     containers: int = 1
     # The containers that run again, or are about to, so that their last exit is in the previous log.
     restarted: list[str] = []
@@ -215,6 +217,8 @@ class Host(Struct, omit_defaults=True):
     slice_hosts: int | None = None
     # When it stopped being ready, which may be before Kubernetes noticed.
     not_ready_since: Time | None = None
+    # Since when it has been ready, if it is.
+    ready_since: Time | None = None
     # The agent's pod, as namespace/name.
     agent_pod: str = ""
     # It has a status, or else the problem says why not.
@@ -237,6 +241,7 @@ class Host(Struct, omit_defaults=True):
 
     def __post_init__(self) -> None:
         _require_in_range(self.not_ready_since)
+        _require_in_range(self.ready_since)
 
     @property
     def jobs(self) -> list[JobId]:
