@@ -224,6 +224,9 @@ def _is_selected(item: Json, namespace: str, query: Mapping[str, str]) -> bool:
     for selector, values in (("labelSelector", metadata.get("labels", {})), ("fieldSelector", fields)):
         for term in filter(None, query.get(selector, "").split(",")):
             key, _, value = term.partition("=")
-            if key not in values or (value and values[key] != value):
+            if key == "reason!":
+                if item.get("reason") == value:
+                    return False
+            elif key not in values or (value and values[key] != value):
                 return False
     return True
