@@ -39,6 +39,9 @@ def is_an_end(fact: Fact) -> bool:
 
 
 def _begins_anew(arrival: Fact, attempt: Attempt, pools: Mapping[str, str], size: int) -> bool:
+    # This only spares the next test, which would take a pass over every host for each arrival.
+    if len(attempt.left) <= len(attempt.came) / 2:
+        return False
     # If its start is older than what we know, all of the hosts are taken to have been part of it.
     members = len(attempt.came | attempt.left.keys()) if attempt.came else size
     if len(attempt.left) <= members / 2:

@@ -136,7 +136,7 @@ def never_joined(incident: Incident) -> Outcome | None:
 def _would_show(sign: causes.Sign, host: Host, incident: Incident) -> bool:
     """Whether its start is really missing, and not merely unknown to us."""
     attempt, setting, began = incident.attempt, incident.setting, incident.began
-    own = [fact for fact in attempt.facts if fact.node == host.node and fact.time <= began]
+    own = [fact for fact in incident.on_node.get(host.node, ()) if fact.time <= began]
     if sign is causes.STARTED:
         return any(fact.sign is causes.PENDING and fact.end > began for fact in own)
     since = min((fact.time for fact in own), default=began)
