@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from tpuguard.exporter.alerts.book import Book
 from tpuguard.exporter.crashes import End
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.kube.pod_events import PENDING, UNDATED
+from tpuguard.kube.pod_events import DELETED, PENDING, UNDATED
 from tpuguard.model.alerts import ALERTS, UNGUARDED_COLLECTOR
 from tpuguard.model.events import Event, Kind, about
 from tpuguard.model.job import JobId
@@ -105,6 +105,9 @@ def _pods(last: Seen, snapshot: Snapshot, booted: float) -> tuple[Seen, list[Eve
 
 def _key(event: Event) -> str:
     """A pod that cannot pull its image changes its reason at every try, and that is no news."""
+    # The kubelet confirms a deletion by deleting the pod again, which moves its timestamp.
+    if event.reason == DELETED:
+        return DELETED
     reason = "" if event.kind is Kind.POD_BLOCKED else event.reason
     return f"{event.kind} {event.container} {reason} {event.time:.0f}"
 
