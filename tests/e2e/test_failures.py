@@ -92,11 +92,6 @@ def version_like(job, index, wanted):
     assert story(wanted) in list(map(story, job.versions(index)))
 
 
-def test_a_healthy_job_shows_no_failure(oncall, job):
-    assert "is running" in explained(oncall, job, "none")["summary"]
-    assert story(job.versions(0)[-1]) == story(running_mock())
-
-
 def test_an_oom_kill_is_explained_while_its_pod_lasts_and_after(oncall, job, agent, node, tmp_path):
     expected = (node.name, job.pod(1).name, "OOMKilled")
     job.run_on(1, """echo Growing.; exec python -c 'b"x" * 2**30'""")
@@ -174,7 +169,9 @@ def test_a_pod_that_the_kubelet_evicts_for_its_own_limit_is_named(oncall, job, n
     assert "ephemeral" in report["next_step_shows"]
     real = job.versions(1)[-1]
     evicted = mock.evicted(running_mock(), FAILED, real["status"]["message"], for_its_own_limit=True)
-    assert story(real) == story(evicted)
+    # The kubelet often removes the container before it has read its exit, and then only the eviction is left.
+    lost = real["status"]["containerStatuses"][0]["state"]["terminated"]["reason"] == "ContainerStatusUnknown"
+    assert story(real) == (story(evicted)[-1:] if lost else story(evicted))
 
 
 def test_an_eviction_through_the_api_is_an_interruption(oncall, job, node):
@@ -210,21 +207,27 @@ def test_a_preemption_is_an_interruption(oncall, job, request):
     assert "Preempted" in report["next_step_shows"]
 
 
-def test_a_deleted_pod_is_an_interruption(oncall, job):
+def test_a_deleted_pod_is_an_interruption(oncall, job, node):
     job.pod(1).delete()
     job.wait_until_failed()
 
     report = explained(oncall, job, "interrupted")
-    assert "got deleted" in report["summary"]
+    assert f"pod {job.pod(1).name} on host {node.name} got deleted" in report["summary"]
     assert f"pod/{job.pod(1).name}" in report["next_step_shows"]
     deleted = mock.exited(mock.deleted(running_mock(), FAILED), FAILED + 1, 143)
     assert story(job.versions(1)[-1]) == story(deleted)
 
 
-def test_a_deleted_job_is_an_interruption(oncall, job):
-    job.delete()
+def test_a_job_shows_no_failure_until_it_is_deleted(oncall, job, agent):
+    assert "is running" in explained(oncall, job, "none")["summary"]
+    assert story(job.versions(0)[-1]) == story(running_mock())
 
+    job.delete()
     assert f"{SIZE} pods got deleted" in explained(oncall, job, "interrupted")["summary"]
+    history = [
+        each for each in json.loads(agent.get("/history"))["events"] if each.get("job_name") == job.name
+    ]
+    assert [each["reason"] for each in history if each["kind"] == "pod_stopped"] == ["Deleted"] * SIZE
 
 
 def test_the_role_is_enough_to_ask_a_nodes_agent(oncall, node):
