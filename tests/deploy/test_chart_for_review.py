@@ -80,8 +80,7 @@ def test_the_role_for_slice_only_reads_and_goes_only_to_its_subjects():
     ]
     chart = render("rbac.create=false", values={"sliceRole": {"create": True, "subjects": subjects}})
     assert chart.permissions == {
-        (None, "nodes", "list"),
-        (None, "pods", "list"),
+        *((None, resource, "list") for resource in ("nodes", "pods", "events", "jobs", "jobsets")),
         ("tpuguard", "pods", "list"),
         ("tpuguard", "pods/proxy", "get"),
     }

@@ -25,6 +25,10 @@ def submit(rig, cgroup, environment="", devices=None):
     return job
 
 
+def labels(job):
+    return {"slurm_job": job, "workload_kind": "Slurm", "workload_name": job}
+
+
 def scanned(rig, seconds=100):
     rig.run(1)
     rig.agent.sensor.details.refresh()
@@ -55,7 +59,7 @@ def environ_reads(monkeypatch):
 )
 def test_the_cgroup_names_the_job_at_once(rig, environ_reads, cgroup):
     job = submit(rig, cgroup, "SLURM_JOB_ID=7\0")
-    assert scanned(rig, 5) == scanned(rig) == [{"slurm_job": "42"}]
+    assert scanned(rig, 5) == scanned(rig) == [labels("42")]
     assert rig.agent.exporter.status()["workloads"][0]["slurm_job"] == "42"
     assert environ_reads(job) == 0
 
@@ -65,7 +69,7 @@ def test_otherwise_the_variable_does_once_the_holder_has_settled(rig, environ_re
     job = submit(rig, cgroup, "MY_SLURM_JOB_ID=1\0SLURM_JOB_ID=42\0")
     assert (scanned(rig, 5), environ_reads(job)) == ([], 0)
     for _ in range(3):
-        assert scanned(rig, 400) == [{"slurm_job": "42"}]
+        assert scanned(rig, 400) == [labels("42")]
     assert environ_reads(job) == 1
 
 
@@ -82,12 +86,12 @@ def test_anything_but_a_job_id_in_that_variable_is_ignored(rig, entry):
 def test_each_job_is_one_series_however_many_holders_it_has(rig):
     for device, job in zip(rig.host.devices, (1, 1, 2, 2), strict=True):
         submit(rig, OPAQUE, f"SLURM_JOB_ID={job}\0", [device])
-    assert scanned(rig) == [{"slurm_job": "1"}, {"slurm_job": "2"}]
+    assert scanned(rig) == [labels("1"), labels("2")]
 
 
 def test_a_name_ends_with_its_job(rig):
     job = submit(rig, OPAQUE, "SLURM_JOB_ID=42\0")
-    assert scanned(rig) == [{"slurm_job": "42"}]
+    assert scanned(rig) == [labels("42")]
     rig.time.play(rig.host.crash(job))
     submit(rig, "0::/\n")
     rig.run(5)

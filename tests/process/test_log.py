@@ -53,6 +53,7 @@ def test_a_healthy_hour_is_a_few_lines(rig):
     assert [notice.name for notice in rig.log] == [
         "GateHolding",
         "GateHolding",
+        "History",
         "GateOpen",
         "RuntimeUnavailable",
     ]
@@ -79,12 +80,15 @@ def test_a_flapping_fault_stays_firing_until_it_has_stopped(rig):
 
 @pytest.mark.slow
 def test_a_job_in_a_crash_loop_cannot_flood_the_log(rig):
+    began = rig.time.now
     for _ in range(100):
         job = rig.start_job()
         rig.run(5)
         rig.time.play(rig.host.crash(job, memory_gib=20))
         rig.run(5)
-    assert len(rig.log) == 12
+    history = [notice for notice in rig.log if notice.name == "History"]
+    # Starts and ends each have 30 lines at once, and then one a minute.
+    assert (len(rig.log) - len(history), len(history)) == (12, 2 * (30 + int(rig.time.now - began) // 60))
     rig.run(3600)
     assert "more times" in rig.log[-1].message
 

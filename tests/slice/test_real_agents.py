@@ -239,6 +239,19 @@ def test_status_and_doctor_ask_a_nodes_agent(world, run, entry):
         assert (code > 0, words in errors) == (True, True), errors
 
 
+def test_the_plugin_takes_flags_before_the_command(world, run):
+    world.run(2)
+    world.publish()
+    code, output, _ = run("--context", "test", "status", BAD, entry=commands.kubectl_main, first=())
+    assert (code or 0, "4 chips" in output) == (0, True)
+
+
+def test_a_status_that_lacks_its_keys_is_an_error_and_no_traceback(world, run):
+    world.cluster.hosts[BAD].status = {"version": 1, "gate": None}
+    code, _, errors = run("status", BAD, first=())
+    assert (code, "not one that we understand" in errors) == (1, True)
+
+
 @pytest.mark.parametrize("arguments", ["status", "doctor -n ml --output json"])
 def test_one_word_alone_is_still_a_jobs_name(failed, run, arguments):
     errors = run(*arguments.split(), entry=commands.kubectl_main, first=())[2]

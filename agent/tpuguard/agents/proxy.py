@@ -8,10 +8,9 @@ from tpuguard.agents.access import Access, ClusterError
 from tpuguard.agents.client import MAX_STATUS_BYTES
 from tpuguard.agents.fan_out import fan_out
 from tpuguard.kube.api import Fault, Json
-from tpuguard.model.settings import Settings
+from tpuguard.model.settings import USUAL_NAMESPACE, Settings
 
 SELECTOR = "app.kubernetes.io/name=tpuguard,app.kubernetes.io/component=agent"
-USUAL_NAMESPACE = "tpuguard"
 
 
 @dataclass(frozen=True)

@@ -44,22 +44,21 @@ def tpuguard() -> None:
 
 def kubectl_main() -> None:
     """`kubectl tpuguard` is `tpuguard slice`, unless it names another command that acts on a cluster."""
-    first, *rest = sys.argv[1:] or [""]
-    if first not in ("slice", "headroom", "--version") and not (
-        first in ("status", "doctor") and _name_a_node(rest)
-    ):
-        sys.argv.insert(1, "slice")
+    arguments = sys.argv[1:]
+    if arguments[:1] not in (["slice"], ["headroom"], ["--version"]):
+        if name := _command_for_a_node(arguments):
+            arguments.remove(name)
+        sys.argv[1:] = [name or "slice", *arguments]
     main()
 
 
-def _name_a_node(arguments: list[str]) -> bool:
-    """Whether they hold more than the flags of `slice`. If not, the word before them is a job's name."""
+def _command_for_a_node(arguments: list[str]) -> str | None:
+    """`status` or `doctor`, if more follows than `slice` would take. One word alone is a job's name."""
     from tpuguard.commands.slice import command
 
-    context = command.make_context(
-        "", ["job", *arguments], resilient_parsing=True, ignore_unknown_options=True
-    )
-    return bool(context.args) or "--help" in arguments
+    context = command.make_context("", list(arguments), resilient_parsing=True, ignore_unknown_options=True)
+    word = job.name if (job := context.params.get("job")) and not job.kind else None
+    return word if word in ("status", "doctor") and (context.args or "--help" in arguments) else None
 
 
 def main() -> None:

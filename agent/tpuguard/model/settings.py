@@ -8,7 +8,8 @@ from typing import NamedTuple
 from tpuguard.model.state import Policy
 
 CAPACITY_TYPES = ("on-demand", "reserved", "spot", "preemptible", "flex-start")
-
+# The namespace that the docs install the chart in.
+USUAL_NAMESPACE = "tpuguard"
 
 VBAR_PORT = 8353
 VBAR_SOCKET = "tpu-plugin/vbar.sock"

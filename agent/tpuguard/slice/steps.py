@@ -7,6 +7,7 @@ import json
 import shlex
 from datetime import timedelta
 
+from tpuguard.model.settings import USUAL_NAMESPACE
 from tpuguard.process.log import timestamp
 from tpuguard.slice.causes import Step
 from tpuguard.slice.fact import Fact
@@ -36,7 +37,11 @@ class Steps:
             return self._events(fact, fact.node, "default")
         if step in (Step.STATUS, Step.DOCTOR) and host.status:
             has_doctor = step is Step.DOCTOR and any(alert.command for alert in host.status.alerts)
-            return self._in_context("kubectl", "tpuguard", "doctor" if has_doctor else "status", host.node)
+            words = ["kubectl", "tpuguard", "doctor" if has_doctor else "status", host.node]
+            # Somebody who may not list pods everywhere would not find an agent in any other namespace.
+            if (namespace := host.agent_pod.partition("/")[0]) not in ("", USUAL_NAMESPACE):
+                words += ["--agent-namespace", namespace]
+            return self._in_context(*words)
         return self._in_context("kubectl", "describe", "node", host.node)
 
     def _pod_beside(self, fact: Fact, host: Host | None) -> Event | None:

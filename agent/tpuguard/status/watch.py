@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 import click
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
@@ -35,18 +35,25 @@ def show(ask: Callable[[], Status], output: str, *, watch: bool) -> None:
             stop.wait(WATCH_PERIOD)
 
 
+def _view_of(status: Status) -> Group:
+    try:
+        return view(status)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise UnreachableError(f"the agent's /status is not one that we understand: {error!r}.") from None
+
+
 def _show_once(ask: Callable[[], Status], console: Console, output: str) -> None:
     if output == "json":
         click.echo(json.dumps(ask()))
     else:
-        console.print(view(ask()))
+        console.print(_view_of(ask()))
 
 
 def _watch_in_place(ask: Callable[[], Status], console: Console, stop: threading.Event) -> None:
     with Live(console=console, auto_refresh=False) as live:
         while not stop.is_set():
             try:
-                live.update(view(ask()), refresh=True)
+                live.update(_view_of(ask()), refresh=True)
             except UnreachableError as error:
                 # The old numbers must not stay on the screen.
                 live.update(Text(error_line(error), style="red"), refresh=True)
