@@ -14,6 +14,7 @@ from benchmarks import ordeal
 from benchmarks.memory import resident_mib
 from benchmarks.processes import get
 from benchmarks.tables import show
+from benchmarks.virtual import VirtualTime
 from tpuguard.exporter.http import HttpServer, listen
 from tpuguard.kube.cluster import Cluster, Container, Node, Pod
 from tpuguard.model.samples import ReadError
@@ -23,7 +24,6 @@ from tpuguard.sensor.gate import LONGEST_GAP
 from tpuguard.sim.host import Script, SimHost
 from tpuguard.sim.node import SimNode
 from tpuguard.sim.tree import SimProcess
-from tpuguard.sim.virtual import VirtualTime
 from tpuguard.wire import GET_HOST_METRICS, channel
 
 # A week at the default pace.

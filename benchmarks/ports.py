@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from unittest import mock
 
+from benchmarks.virtual import VirtualTime
 from tpuguard.exporter.jobs import client
 from tpuguard.exporter.snapshot import Snapshot
 from tpuguard.kube.cluster import Pod
@@ -14,7 +15,6 @@ from tpuguard.sim import replies
 from tpuguard.sim.host import Job, Script
 from tpuguard.sim.server import Method, runtime_methods
 from tpuguard.sim.vbar import RefusedError
-from tpuguard.sim.virtual import VirtualTime
 from tpuguard.wire import channel
 
 PORT = 8431

@@ -9,11 +9,11 @@ from enum import Enum
 from pathlib import Path
 
 from benchmarks.ports import Ports
+from benchmarks.virtual import VirtualTime
 from tpuguard.kube.cluster import Cluster, Container, Node, Pod
 from tpuguard.sensor.host.procfs import PF_EXITING
 from tpuguard.sim.host import ANNOUNCE_SECONDS, Job, Script, SimHost
 from tpuguard.sim.journal import Journal
-from tpuguard.sim.virtual import VirtualTime
 
 # Longer than the settle time, so that settling alone cannot cover it.
 LONG = 70.0

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import slice_job as job
+from benchmarks.virtual import DirectBackend, VirtualTime
 from tpuguard.kube.pod_events import pod_events
 from tpuguard.model.events import Kind
 from tpuguard.model.job import JOBSET
@@ -19,7 +20,6 @@ from tpuguard.run import Agent
 from tpuguard.sim import replies
 from tpuguard.sim.host import SimHost
 from tpuguard.sim.vbar import SimVbar
-from tpuguard.sim.virtual import DirectBackend, VirtualTime
 
 PORT = Settings.listen.port
 

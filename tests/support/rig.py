@@ -1,6 +1,7 @@
 import itertools
 import json
 
+from benchmarks.virtual import DirectBackend, VirtualTime
 from tests.support.page import Page
 from tpuguard.exporter.history.keeper import History
 from tpuguard.kube.cluster import Cluster
@@ -9,7 +10,6 @@ from tpuguard.run import Agent
 from tpuguard.sim import replies
 from tpuguard.sim.host import SimHost
 from tpuguard.sim.vbar import SimVbar
-from tpuguard.sim.virtual import DirectBackend, VirtualTime
 
 # The wall clock of every rig starts at 2026-01-02T12:00:00Z.
 NOON = 1_767_355_200
