@@ -23,7 +23,7 @@ def export(client: Client, logdir: str, duration: float | None, vertex: dict[str
         from tpuguard.tensorboard.event_files import EventFiles
 
         if vertex["project"]:
-            from tpuguard.tensorboard.vertex import Destination, uploading
+            from tpuguard.tensorboard.vertex import uploading
     except ImportError as error:
         extra = "vertex" if vertex["project"] else "tensorboard"
         raise SetupError(f"{error}: install tpuguard's {extra} extra.") from None
@@ -37,7 +37,7 @@ def export(client: Client, logdir: str, duration: float | None, vertex: dict[str
         try:
             with contextlib.closing(EventFiles(Path(logdir).absolute())) as files:
                 if vertex["project"]:
-                    url = upload.enter_context(uploading(Destination(**vertex), Path(logdir)))
+                    url = upload.enter_context(uploading(Path(logdir), **vertex))
                     click.echo(f"Uploading to {url}", err=True)
                 click.echo(f"Following {client.url}. Ctrl-C ends it.", err=True)
                 _follow(client, files, stop_on_signals(), time.monotonic() + (duration or float("inf")))

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import cloud_accelerator_diagnostics as diagnostics
@@ -13,14 +12,6 @@ from tpuguard.process.errors import UnreachableError
 _DENIED = ("PermissionDenied", "Forbidden", "403")
 _GRANT = "It takes the role roles/aiplatform.user, and the Vertex AI API (aiplatform.googleapis.com) enabled."
 _LOG_IN = "Run `gcloud auth application-default login`."
-
-
-@dataclass(frozen=True)
-class Destination:
-    project: str
-    location: str
-    experiment: str
-    tensorboard: str
 
 
 class _Failures(logging.Handler):
@@ -41,10 +32,12 @@ class _Failures(logging.Handler):
 
 
 @contextlib.contextmanager
-def uploading(to: Destination, logdir: Path) -> Iterator[str]:
+def uploading(
+    logdir: Path, *, project: str, location: str, experiment: str, tensorboard: str
+) -> Iterator[str]:
     """Yields the experiment's URL."""
     failures, logger = _Failures(), logging.getLogger(diagnostics.__name__)
-    names = (to.project, to.location, to.experiment, to.tensorboard)
+    names = (project, location, experiment, tensorboard)
     with contextlib.ExitStack() as stack:
         logger.addHandler(failures)
         stack.callback(logger.removeHandler, failures)
