@@ -5,7 +5,6 @@ library. One that has a chip open is left alone until it is a settled holder, an
 after that: a reader inside its `maps` slows it, and inherits its teardown if it dies.
 """
 
-import contextlib
 import functools
 import itertools
 import os
@@ -123,7 +122,7 @@ class CollectorScan:
             return None
         if before and holds and now < before.not_before:
             return before
-        code = self._code_size(pid)
+        code = self._procfs.code_size(pid)
         if before and not _needs_examining(before, process, code, holds=holds):
             return replace(before, process=process, collector=known and self._with_marker(known))
         collector = self._examine(process)
@@ -131,11 +130,6 @@ class CollectorScan:
         earlier = before.examinations if before else 0
         pause = min(2 ** min(earlier, 8), _LONGEST_PAUSE_INTERVALS) * self._interval
         return _Verdict(process, collector, code, earlier + holds, now + pause * holds)
-
-    def _code_size(self, pid: int) -> int | None:
-        with contextlib.suppress(FileNotFoundError):
-            return self._procfs.code_size(pid)
-        return None
 
     def _with_marker(self, collector: Collector) -> Collector:
         if collector.guard or collector.kind in (Kind.WANDB, Kind.DATADOG):

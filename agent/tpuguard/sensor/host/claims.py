@@ -38,10 +38,8 @@ class Claim:
     @functools.cached_property
     def holder(self) -> Holder:
         who = self.process.pid, self.process.start_time, self.process.name
-        numbers, vfio_devices = (
-            tuple(sorted(self.descriptors)),
-            list(self.descriptors.values()).count(VFIO_DEVICE),
-        )
+        numbers = tuple(sorted(self.descriptors))
+        vfio_devices = list(self.descriptors.values()).count(VFIO_DEVICE)
         return Holder(*who, numbers, self.departing, self.cgroup, vfio_devices, self.sign)
 
 

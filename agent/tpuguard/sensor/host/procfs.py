@@ -67,6 +67,12 @@ class Procfs:
         name = head.partition("(")[2]
         return Process(pid, name, fields[0], *map(int, _STAT_NUMBERS(fields)))
 
+    def visible_process(self, pid: int) -> Process | None:
+        """None also for one that procfs hides from us."""
+        with contextlib.suppress(PermissionError):
+            return self.process(pid)
+        return None
+
     def scheduler_counters(self, pid: int) -> bytes | None:
         """They change whenever the process's first thread runs. A kernel may lack them, or print zeros."""
         try:
@@ -75,9 +81,13 @@ class Procfs:
             return None
         return None if counters.startswith(b"0 ") else counters
 
-    def code_size(self, pid: int) -> int:
+    def code_size(self, pid: int) -> int | None:
         """The bytes of libraries and compiled code that it has mapped. Unlike `maps`, this never waits."""
-        found = re.search(rb"^VmLib:\s+(\d+) kB", read_bytes(f"{self.folder}/{pid}/status"), re.MULTILINE)
+        try:
+            status = read_bytes(f"{self.folder}/{pid}/status")
+        except FileNotFoundError:
+            return None
+        found = re.search(rb"^VmLib:\s+(\d+) kB", status, re.MULTILINE)
         return int(found[1]) * 1024 if found else 0
 
     def has_one_thread(self, pid: int) -> bool:

@@ -55,7 +55,8 @@ class VbarAgentWatch:
         agents, self._unread = [], set()
         for pid in pids:
             try:
-                if process := self._agent_at(pid):
+                process = self._procfs.visible_process(pid)
+                if process and process.name == VBAR_AGENT_NAME and not process.dying:
                     agents.append(process)
             except OSError:
                 self._unread.add(pid)
@@ -63,10 +64,3 @@ class VbarAgentWatch:
             self._process = min(agents, key=lambda process: (process.start_time, process.pid))
             self._cgroup = find_memory_cgroup(self._host_root, self._process.pid)
             self._place = place_of(self._procfs.cgroup(self._process.pid))
-
-    def _agent_at(self, pid: int) -> Process | None:
-        try:
-            process = self._procfs.process(pid)
-        except PermissionError:
-            return None
-        return process if process and process.name == VBAR_AGENT_NAME and not process.dying else None
