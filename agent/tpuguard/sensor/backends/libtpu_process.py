@@ -1,5 +1,6 @@
 """Starting, asking and killing the SDK's process."""
 
+import contextlib
 import json
 import math
 import os
@@ -8,6 +9,9 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Annotated
+
+import msgspec
 
 from tpuguard.model.samples import Outcome, ReadError
 from tpuguard.model.signatures import around_checksum_error, is_checksum_error
@@ -18,6 +22,7 @@ MARK = b"\ntpuguard-reply "
 MAX_OUTPUT_BYTES = 1 << 20
 MAX_ANSWER_BYTES = 32 * 1024
 MAX_ROWS = MAX_CHIPS * MAX_LINKS_PER_CHIP
+_ROWS = msgspec.json.Decoder(Annotated[list[str], msgspec.Meta(max_length=MAX_ROWS)])
 # Nothing can listen below a file that is not a folder.
 NOWHERE = "unix:///dev/null/nowhere.sock"
 
@@ -69,21 +74,11 @@ class SdkProcess:
             output += chunk
             if len(output) > MAX_OUTPUT_BYTES:
                 raise _failed(output, Outcome.INVALID, f"the libtpu SDK wrote over {MAX_OUTPUT_BYTES} bytes")
-        if (rows := _rows(answer.partition(b"\n")[0])) is None:
-            why = (
-                f"the libtpu SDK's answer is not a list of up to {MAX_ROWS} rows in {MAX_ANSWER_BYTES} bytes"
-            )
-            raise _failed(output, Outcome.INVALID, why)
-        return rows, output.partition(MARK)[0].decode(errors="replace")
-
-
-def _rows(answer: bytes) -> list[str] | None:
-    try:
-        rows = json.loads(answer) if len(answer) <= MAX_ANSWER_BYTES else None
-    except (ValueError, RecursionError):
-        return None
-    fits = isinstance(rows, list) and len(rows) <= MAX_ROWS and all(isinstance(row, str) for row in rows)
-    return rows if fits else None
+        if len(line := answer.partition(b"\n")[0]) <= MAX_ANSWER_BYTES:
+            with contextlib.suppress(ValueError):
+                return _ROWS.decode(line), output.partition(MARK)[0].decode(errors="replace")
+        why = f"the libtpu SDK's answer is not a list of up to {MAX_ROWS} rows in {MAX_ANSWER_BYTES} bytes"
+        raise _failed(output, Outcome.INVALID, why)
 
 
 def _died(output: bytes) -> ReadError:
