@@ -1,6 +1,7 @@
 """The agent's whole use of the API: two watches and a writer."""
 
 from collections.abc import Callable
+from http import HTTPStatus
 
 from tpuguard.exporter.cluster.writes import NodeWriter
 from tpuguard.kube.api import Api, Json
@@ -12,7 +13,6 @@ from tpuguard.model.settings import Settings
 from tpuguard.model.state import Policy
 
 WRITE_INTERVALS = 10
-_FORBIDDEN = 403
 
 
 class Connection:
@@ -34,8 +34,7 @@ class Connection:
         def grace() -> float:
             return policy().lifetime
 
-        api = Api(settings.kubeconfig)
-        self.api = api
+        self.api = api = Api(settings.kubeconfig)
         self._clock = clock
         self._grace = grace
         self._started_at = clock()
@@ -57,7 +56,7 @@ class Connection:
         outages = [
             f"cannot {error.action}: {error}"
             for error, known in ((self.pods.error, pods_known), (self.nodes.error, node_known))
-            if not known and error and error.status != _FORBIDDEN and not patient
+            if not known and error and error.status != HTTPStatus.FORBIDDEN and not patient
         ]
         if node_known and last_node is None:
             outages.append(self._no_such_node)
@@ -68,12 +67,12 @@ class Connection:
             last_node=last_node,
             deleted_pods=self.pods.deleted,
             watched=True,
-            forbidden={error.action: str(error) for error in errors if error.status == _FORBIDDEN},
+            forbidden={error.action: str(error) for error in errors if error.status == HTTPStatus.FORBIDDEN},
             outage=next(iter(outages), None),
             # A refusal is an answer. Any other failure may be a blip, and the Node may be paused.
             awaited=patient
             and any(
-                watch.latest is None and not (watch.error and watch.error.status == _FORBIDDEN)
+                watch.latest is None and not (watch.error and watch.error.status == HTTPStatus.FORBIDDEN)
                 for watch in (self.pods, self.nodes)
             ),
         )

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from http import HTTPStatus
 
 from tpuguard.exporter.cluster.permissions import may
 from tpuguard.kube.api import Api, ApiError, Json
@@ -16,7 +17,6 @@ from tpuguard.model.latest import Clock
 _NODES_NAMESPACE = "default"
 # Events are deleted after about an hour, and a pod's owner may look much later.
 POD_EVENT_REFRESH = 1800.0
-_FORBIDDEN, _NOT_FOUND = 403, 404
 # No namespace has this name.
 _CONDITION_KEY = "node/condition"
 
@@ -58,10 +58,8 @@ class NodeWriter:
             return
         series.tried_at = self._clock()
         body: Json = {"message": message[:1000], "count": count, "lastTimestamp": _timestamp()}
-        path, where = (
-            f"/api/v1/namespaces/{namespace}/events",
-            f" in the namespace {namespace}" if pod else "",
-        )
+        path = f"/api/v1/namespaces/{namespace}/events"
+        where = f" in the namespace {namespace}" if pod else ""
         try:
             if not (series.name and self._update_event(f"{path}/{series.name}", where, body)):
                 event = self._new_event(reason, body, pod)
@@ -81,7 +79,7 @@ class NodeWriter:
             verb, resource, *_ = error.action.split()
             namespace = "" if key == _CONDITION_KEY else key
             with contextlib.suppress(ApiError):
-                if error.status == _FORBIDDEN and may(self._api, verb, resource, namespace):
+                if error.status == HTTPStatus.FORBIDDEN and may(self._api, verb, resource, namespace):
                     del self.errors[key]
 
     def forget_pods(self, *, keep: Set[str]) -> None:
@@ -91,12 +89,8 @@ class NodeWriter:
         self, name: str, current: tuple[str, str] | None, wanted: tuple[str, str], message: str
     ) -> None:
         """`current` and `wanted` are a status and its reason."""
-        if (
-            wanted == current
-            or self._clock() - self._conditions_tried_at.get(name, -math.inf) < self._pause() / 10
-        ):
-            return
-        if self._clock() < self._quiet_until:
+        age = self._clock() - self._conditions_tried_at.get(name, -math.inf)
+        if wanted == current or age < self._pause() / 10 or self._clock() < self._quiet_until:
             return
         self._conditions_tried_at[name] = self._clock()
         condition = {"type": name, "status": wanted[0], "reason": wanted[1], "message": message[:1000]}
@@ -120,7 +114,7 @@ class NodeWriter:
             self._api.request(f"patch events{where}", "PATCH", path, body=body)
         except ApiError as error:
             # Events are deleted after about an hour.
-            if error.status == _NOT_FOUND:
+            if error.status == HTTPStatus.NOT_FOUND:
                 return False
             raise
         return True
