@@ -75,7 +75,7 @@ class SdkProcess:
             if len(output) > MAX_OUTPUT_BYTES:
                 raise _failed(output, Outcome.INVALID, f"the libtpu SDK wrote over {MAX_OUTPUT_BYTES} bytes")
         if len(line := answer.partition(b"\n")[0]) <= MAX_ANSWER_BYTES:
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
                 return _ROWS.decode(line), output.partition(MARK)[0].decode(errors="replace")
         why = f"the libtpu SDK's answer is not a list of up to {MAX_ROWS} rows in {MAX_ANSWER_BYTES} bytes"
         raise _failed(output, Outcome.INVALID, why)
