@@ -51,7 +51,7 @@ def test_the_page_matches_the_golden_file(page):
 
 
 def test_a_four_chip_node_keeps_to_the_series_budget(page):
-    assert len(page.samples) < 170
+    assert len(page.samples) < 175
 
 
 def test_promtool_accepts_the_page(page):

@@ -1,3 +1,3 @@
 """A TPU metrics agent that does not race with device resets. Every module here is internal."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

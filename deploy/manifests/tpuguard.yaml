@@ -9,7 +9,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: tpuguard
     app.kubernetes.io/name: tpuguard
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -20,7 +20,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: tpuguard
     app.kubernetes.io/name: tpuguard
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   # The agent asks only for its own node and that node's pods, but RBAC cannot say so.
   - apiGroups: [""]
@@ -35,7 +35,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: tpuguard
     app.kubernetes.io/name: tpuguard
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -54,7 +54,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: tpuguard
     app.kubernetes.io/name: tpuguard
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   annotations:
     checkov.io/skip1: CKV_K8S_21=Kubernetes keeps a Node's Events in the namespace default.
 rules:
@@ -71,7 +71,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: tpuguard
     app.kubernetes.io/name: tpuguard
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   annotations:
     checkov.io/skip1: CKV_K8S_21=Kubernetes keeps a Node's Events in the namespace default.
 roleRef:
@@ -92,7 +92,7 @@ metadata:
     app.kubernetes.io/component: agent
     app.kubernetes.io/instance: tpuguard
     app.kubernetes.io/name: tpuguard
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   selector:
     matchLabels:
@@ -111,7 +111,7 @@ spec:
         app.kubernetes.io/component: agent
         app.kubernetes.io/instance: tpuguard
         app.kubernetes.io/name: tpuguard
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
       annotations:
         kubectl.kubernetes.io/default-container: agent
     spec:
@@ -136,7 +136,7 @@ spec:
       containers:
         # The exporter. Overlays find it by this name, or as the first container.
         - name: agent
-          image: "tpuguard:0.2.0"
+          image: "tpuguard:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - exporter
@@ -195,7 +195,7 @@ spec:
               name: agent-token
               readOnly: true
         - name: sensor
-          image: "tpuguard:0.2.0"
+          image: "tpuguard:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - sensor

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The modules that we guard, each with the module of ours that guards it.
 _GUARDS = {

@@ -61,8 +61,8 @@ def helm(tmp_path):
 
 def documented_upgrade(tag):
     (line,) = re.findall(r"^helm (upgrade .*)", PAGE, re.MULTILINE)
-    line = line.replace("./tpuguard-0.2.0.tgz", shlex.quote(str(CHART)))
-    return shlex.split(line.replace("image.tag=0.2.0", f"image.tag={tag}"))
+    line = line.replace("./tpuguard-0.3.0.tgz", shlex.quote(str(CHART)))
+    return shlex.split(line.replace("image.tag=0.3.0", f"image.tag={tag}"))
 
 
 def test_a_release_with_a_numeric_tag_takes_the_documented_upgrade_and_later_ones(helm):
@@ -79,4 +79,4 @@ def test_a_slow_scrape_with_no_rules_and_a_short_folder_of_its_own_still_upgrade
         "image.repository=r,monitoring.interval=10m,gateway.enabled=true,gateway.socketDir=/var/tpuguard"
     )
     helm("install", "tpuguard", RELEASED_CHART, f"--set={settings}")
-    assert "/var/tpuguard" in helm(*documented_upgrade("0.2.0")).agent.host_mounts.values()
+    assert "/var/tpuguard" in helm(*documented_upgrade("0.3.0")).agent.host_mounts.values()

@@ -368,7 +368,7 @@ def test_a_metric_that_fails_is_left_out_and_reported_with_its_place(halves, mon
 
 
 def test_a_judgement_that_fails_still_reaches_the_log_once(halves, monkeypatch):
-    monkeypatch.setattr("tpuguard.exporter.judge.chip_use", lambda *_: 1 / 0)
+    monkeypatch.setattr("tpuguard.exporter.jobs.accounts.chip_use", lambda *_: 1 / 0)
     halves.run(20)
     assert (halves.alerts("InternalError"), "judge.py:" in halves.message("InternalError")) == (
         ["firing"],

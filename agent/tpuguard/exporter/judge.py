@@ -10,8 +10,8 @@ from tpuguard.exporter.alerts.announcer import Announcer
 from tpuguard.exporter.alerts.book import Book
 from tpuguard.exporter.history.keeper import History
 from tpuguard.exporter.history.logged import HistoryLog
-from tpuguard.exporter.jobs.chip_time import LONGEST_GAP, ChipTime
-from tpuguard.exporter.jobs.chip_use import chip_use
+from tpuguard.exporter.jobs.accounts import Accounts
+from tpuguard.exporter.jobs.chip_time import LONGEST_GAP
 from tpuguard.exporter.jobs.ended_pods import PodMemory, follow_pods
 from tpuguard.exporter.jobs.recent_use import RecentUse, follow_use
 from tpuguard.exporter.snapshot import Snapshot
@@ -30,7 +30,7 @@ class Judge:
         self.announcer = Announcer(emit, book.inherit(messages, self._started_at))
         self.history = history
         self._history_log = HistoryLog(emit, clock)
-        self._chip_time = ChipTime(clock)
+        self._accounts = Accounts(clock)
         self._pods = PodMemory({}, {})
         self._recent_use = RecentUse()
         # The alerts, and the snapshot that they were judged from.
@@ -53,7 +53,7 @@ class Judge:
         )
         reached = (part.pod for result in snapshot.jobs if result.reached for part in result.job.parts)
         self.serving = frozenset(pod.uid for pod in reached if pod and report.holders_are_pods)
-        self._chip_time.update(chip_use(snapshot.look, snapshot.jobs, cluster), report.policy.interval)
+        self._accounts.update(snapshot)
         self._recent_use = follow_use(self._recent_use, snapshot)
         self.announcer.update(snapshot)
         self.latest = self.announcer.book, snapshot
@@ -76,6 +76,4 @@ class Judge:
             for (check, _), entry in self.announcer.book.entries.items()
             if entry.applies and not (snapshot.sensor.problem and check.undecided(snapshot))
         )
-        return replace(
-            snapshot, ledger=self.history.record.ledger, chip_seconds=self._chip_time.totals(), alerts=alerts
-        )
+        return self._accounts.added_to(replace(snapshot, ledger=self.history.record.ledger, alerts=alerts))

@@ -7,7 +7,8 @@ from tpuguard.exporter.histogram import Histogram, HistogramKind
 from tpuguard.exporter.jobs.metrics import JOB_METRICS, job_histograms
 from tpuguard.exporter.metric import Labels, Metric, Series, single
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.model.collectors import Kind
+from tpuguard.model.collectors import Guard, Kind
+from tpuguard.model.job import JOB_LABELS
 from tpuguard.model.samples import Outcome, Quantity, Sample
 from tpuguard.model.state import DURATION_BOUNDS, Hold
 
@@ -83,6 +84,13 @@ def _foreign_collectors(snapshot: Snapshot) -> Series:
     ]
 
 
+def _collectors(snapshot: Snapshot) -> Series:
+    found = snapshot.scan.collectors if snapshot.scan else ()
+    # Two processes that are alike in all this would be one series twice.
+    for kind, guard, job in dict.fromkeys((c.kind, snapshot.guard_of(c), snapshot.job_of(c)) for c in found):
+        yield {"kind": kind, "guarded_by": guard or "none"} | (job.labels if job else {}), 1
+
+
 def _gateway_requests(snapshot: Snapshot) -> Series:
     requests = snapshot.gateway.requests if snapshot.gateway else {}
     return [({"outcome": outcome}, count) for outcome, count in requests.items()]
@@ -114,6 +122,12 @@ METRICS = (
         f"Processes that may read vBAR without the gateway: {', '.join(Kind)}.",
         ("kind",),
         _foreign_collectors,
+    ),
+    Metric(
+        "tpu_collector_info",
+        f"1 for each kind of collector in each job. What guards it is {', '.join(Guard)} or none.",
+        ("kind", "guarded_by", *JOB_LABELS),
+        _collectors,
     ),
     Metric(
         "tpuguard_gateway_requests_total",

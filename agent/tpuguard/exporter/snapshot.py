@@ -8,13 +8,16 @@ from tpuguard.exporter.gateway import GatewayState
 from tpuguard.exporter.jobs.chip_use import Account
 from tpuguard.exporter.jobs.ended_pods import EndedPod, Identity
 from tpuguard.exporter.jobs.grouping import Job
-from tpuguard.exporter.jobs.identity import Workload
+from tpuguard.exporter.jobs.identity import Workload, workload_of
 from tpuguard.exporter.jobs.owners import sole_owner, workloads
+from tpuguard.exporter.jobs.phases import JobAccount, Worker
 from tpuguard.exporter.jobs.results import JobResult, result_of, with_plugin_page
 from tpuguard.exporter.jobs.runtime_source import Heard
 from tpuguard.exporter.sensor_link import UNKNOWN_BACKEND, SensorView
 from tpuguard.kube.cluster import Cluster, Container, Node
+from tpuguard.model import slurm
 from tpuguard.model.collectors import Collector, Guard, Scan
+from tpuguard.model.job import JobId
 from tpuguard.model.look import DeviceState, Look
 from tpuguard.model.samples import Outcome, Quantity, Sample
 from tpuguard.model.state import BackendTraits, Hold, Policy, Readings, Report, Tally
@@ -79,6 +82,8 @@ class Snapshot:
     ended_pods: Mapping[Identity, EndedPod] = field(default_factory=dict)
     # Only a snapshot for a scrape has these.
     chip_seconds: Mapping[Account, float] = field(default_factory=dict)
+    job_seconds: Mapping[JobAccount, float] = field(default_factory=dict)
+    job_starts: Mapping[Worker, float] = field(default_factory=dict)
     alerts: frozenset[str] = frozenset()
 
     @property
@@ -124,6 +129,10 @@ class Snapshot:
             not self.look.holders
             or report.scan.time - report.started_at > self.policy.settle + self.policy.look_period
         )
+
+    def job_of(self, collector: Collector) -> JobId | None:
+        pod = self.cluster.pod_of(collector.cgroup)
+        return workload_of(pod, slurm_job=slurm.job_of_cgroup(collector.cgroup) or "").job
 
     def is_guarded(self, collector: Collector) -> bool:
         return self.guard_of(collector) is not None

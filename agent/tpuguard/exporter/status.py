@@ -6,6 +6,7 @@ from typing import Any
 from tpuguard import __version__
 from tpuguard.exporter.alerts.book import Entry
 from tpuguard.exporter.alerts.holds import meaning
+from tpuguard.exporter.alerts.of_collectors import fix
 from tpuguard.exporter.jobs.metrics import ERROR_KINDS
 from tpuguard.exporter.jobs.recent_use import RecentUse
 from tpuguard.exporter.jobs.results import JobResult
@@ -63,6 +64,7 @@ def status(snapshot: Snapshot, alerts: list[tuple[Alert, Entry]], use: RecentUse
         },
         "vbar_agent_peak_memory_bytes": snapshot.tally.vbar_agent_peak_bytes,
         "collectors": snapshot.scan and [_collector(each, snapshot) for each in snapshot.scan.collectors],
+        "collectors_known": snapshot.collectors_known,
         "gateway": snapshot.gateway
         and {"address": snapshot.gateway.address, "requests": dict(snapshot.gateway.requests)},
         "signals": dict(snapshot.signals),
@@ -103,7 +105,7 @@ def _sample(sample: Sample, job: str) -> dict[str, Any]:
 
 
 def _collector(collector: Collector, snapshot: Snapshot) -> dict[str, Any]:
-    pod = snapshot.cluster.pod_of(collector.cgroup)
+    pod, job = snapshot.cluster.pod_of(collector.cgroup), snapshot.job_of(collector)
     return {
         "kind": collector.kind,
         "pid": collector.pid,
@@ -111,6 +113,8 @@ def _collector(collector: Collector, snapshot: Snapshot) -> dict[str, Any]:
         "pod": pod and f"{pod.namespace}/{pod.name}",
         "guarded": snapshot.is_guarded(collector),
         "guarded_by": snapshot.guard_of(collector),
+        "job": job and job._asdict(),
+        "fix": None if snapshot.is_guarded(collector) else fix(collector, pod, snapshot),
     }
 
 

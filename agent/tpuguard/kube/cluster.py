@@ -64,6 +64,7 @@ class Pod:
     namespace: str
     name: str
     job: JobId | None = None
+    worker: str = ""
     ip: str | None = None
     labels: tuple[tuple[str, str], ...] = ()
     containers: tuple[Container, ...] = ()

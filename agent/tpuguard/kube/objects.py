@@ -7,7 +7,7 @@ from dataclasses import replace
 from tpuguard.kube.api import Json
 from tpuguard.kube.cluster import HOST_CONDITION, VBAR_CONDITION, Container, Exit, Node, Pod
 from tpuguard.kube.pod_events import TPU_RESOURCES, pod_events, wants_chips
-from tpuguard.model.job import JOBSET, LEADER_WORKER_SET, RAY_CLUSTER, job_of_pod
+from tpuguard.model.job import JOBSET, LEADER_WORKER_SET, RAY_CLUSTER, job_of_pod, worker_of_pod
 from tpuguard.model.settings import RUNTIME_PORTS_VARIABLE, runtime_ports
 
 PAUSE_KEY = "tpuguard/pause"
@@ -31,6 +31,7 @@ def parse_pod(item: Json, before: Pod | None, *, now: float, settle: float, labe
         name=metadata["name"],
         ip=status.get("podIP"),
         job=job,
+        worker=worker_of_pod(metadata),
         labels=tuple((key, labels[key]) for key in label_keys if key in labels),
         containers=tuple(
             _container(c, statuses.get(c["name"], {}), c.get("restartPolicy") or spec.get("restartPolicy"))

@@ -1,6 +1,7 @@
 """A job's identity, as people name it. Metrics, alerts, history and commands all take it from here."""
 
 from collections.abc import Mapping
+from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
 JOBSET, JOB, DEPLOYMENT, POD, SLURM = "JobSet", "Job", "Deployment", "Pod", "Slurm"
@@ -13,6 +14,20 @@ LABELS = {
     JOB: "batch.kubernetes.io/job-name",
 }
 KINDS = (*LABELS, STATEFUL_SET, DEPLOYMENT, POD, SLURM)
+# The labels that name a job on a metric.
+JOB_LABELS = ("workload_namespace", "workload_kind", "workload_name")
+
+
+class Phase(StrEnum):
+    """What a job is doing with the chips that it has."""
+
+    # From getting them until its first work, and again after each restart.
+    STARTING = auto()
+    BUSY = auto()
+    WAITING = auto()
+    # It is stopped, hung, or in a slice error.
+    STALLED = auto()
+    UNKNOWN = auto()
 
 
 class JobId(NamedTuple):
@@ -24,6 +39,10 @@ class JobId(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"Slurm job {self.name}"
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(zip(JOB_LABELS, self, strict=True))
 
     @property
     def arguments(self) -> str:
@@ -43,3 +62,9 @@ def job_of_pod(metadata: Mapping[str, Any]) -> JobId:
         if owner["kind"] == "ReplicaSet" and (suffix := labels.get("pod-template-hash")):
             return JobId(namespace, DEPLOYMENT, owner["name"].removesuffix(f"-{suffix}"))
     return JobId(namespace, POD, metadata["name"])
+
+
+def worker_of_pod(metadata: Mapping[str, Any]) -> str:
+    """A name that the pod shares with those that replace it. A Job's pods differ only in a random ending."""
+    stem = metadata.get("generateName") if job_of_pod(metadata).kind in (JOBSET, JOB) else None
+    return str(stem or metadata["name"]).removesuffix("-")

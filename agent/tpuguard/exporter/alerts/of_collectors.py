@@ -72,25 +72,29 @@ def describe(collector: Collector, snapshot: Snapshot) -> tuple[str, str]:
 
 
 def _advice(collector: Collector, pod: Pod | None, snapshot: Snapshot) -> str:
-    off = _switch_off(collector)
     if collector.kind is Kind.DATADOG:
-        return f"It has its address built in, and cannot use the gateway. {off}"
+        return fix(collector, pod, snapshot)
+    return f"{fix(collector, pod, snapshot)} {_switch_off(collector)}"
+
+
+def fix(collector: Collector, pod: Pod | None, snapshot: Snapshot) -> str:
+    """The way that keeps the collector working, if there is one."""
+    if collector.kind is Kind.DATADOG:
+        return f"It has its address built in, and cannot use the gateway. {_switch_off(collector)}"
     # These share the job's own environment, so the gateway's variable is not for them.
     if collector.kind is Kind.WANDB or collector.holds_chips or (pod and _has_tpus(pod, snapshot)):
-        return f"To make it safe, {_PACKAGE}. {off}"
+        return f"To make it safe, {_PACKAGE}."
     gateway = snapshot.gateway
     variable = f"{ADDRESS_VARIABLE}={gateway.address if gateway else '<its address>'}"
     if gateway and gateway.address.startswith((":", "[::]:", "0.0.0.0:")):
         variable = f"{ADDRESS_VARIABLE}=<this node's tpuguard>:{gateway.address.rpartition(':')[2]}"
     first = "" if gateway else f"turn the gateway on with {setting('--gateway-address')}, then "
     if pod:
-        return (
-            f"To make it safe, {first}set {variable} on its container, which must reach that address. {off}"
-        )
+        return f"To make it safe, {first}set {variable} on its container, which must reach that address."
     return (
         f"To make it safe, {_PACKAGE}. "
         f"Or {first}start that one process with {variable}, unless it is the job or starts it. "
-        f"Never set that for a whole pod or shell that runs a TPU job: the job would fail to start. {off}"
+        "Never set that for a whole pod or shell that runs a TPU job: the job would fail to start."
     )
 
 

@@ -29,7 +29,7 @@ def _runtime_error(fact: Fact, words: str) -> Callable[[Snapshot], dict[str, Fin
     }
 
 
-def _stopped(snapshot: Snapshot) -> dict[str, Finding]:
+def stopped(snapshot: Snapshot) -> dict[str, Finding]:
     found = {}
     for job, part in ((result.job, part) for result in snapshot.jobs for part in result.job.parts):
         if part.holder and part.details and part.details.halt:
@@ -56,6 +56,6 @@ def _runtime_unavailable(snapshot: Snapshot) -> str | None:
 JOB_CHECKS = (
     Check(alerts.JOB_HUNG, _runtime_error(Fact.HANG, "a hang")),
     Check(alerts.SLICE_ERROR, _runtime_error(Fact.SLICE_ERROR, "an error of its slice")),
-    Check(alerts.JOB_STOPPED, _stopped),
+    Check(alerts.JOB_STOPPED, stopped),
     Check(alerts.RUNTIME_UNAVAILABLE, _runtime_unavailable),
 )

@@ -1,10 +1,10 @@
-"""The counters of tpu_chip_seconds_total."""
+"""The counters of chips' time, and of jobs' starts."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Generic, Protocol, Self, TypeVar
 
-from tpuguard.exporter.jobs.chip_use import Account, Use
 from tpuguard.model.latest import Clock
 
 MAX_ACCOUNTS = 128
@@ -15,14 +15,21 @@ LONGEST_GAP = 15.0
 INTERVALS_AT_ZERO = 2
 
 
+class _Account(Protocol):
+    def unseen(self) -> Self: ...
+
+
+Key = TypeVar("Key", bound=_Account)
+
+
 @dataclass
 class _Total:
     shown_from: float
     used_at: float
-    seconds: float = 0.0
+    value: float = 0.0
 
 
-class ChipTime:
+class ChipTime(Generic[Key]):
     """`update` sets each account's number of chips, and time is added at those rates until the next update.
 
     The clock is read under the lock, so that no counter can ever be seen to fall.
@@ -31,38 +38,43 @@ class ChipTime:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._lock = threading.Lock()
-        self._totals: dict[Account, _Total] = {}
-        self._rates: Mapping[Account, float] = {}
+        self._totals: dict[Key, _Total] = {}
+        self._rates: Mapping[Key, float] = {}
         self._interval = 0.0
         self._counted_until = self._updated_at = clock()
 
-    def update(self, rates: Mapping[Account, float], interval: float) -> None:
-        """No rates mean that the chips cannot be seen. They are still there."""
+    def update(self, rates: Mapping[Key, float] | None, interval: float, counts: Iterable[Key] = ()) -> None:
+        """None means that the chips cannot be seen. They are still there. Each of `counts` gains 1."""
         with self._lock:
             now = self._updated_at = self._advance()
-            self._rates, self._interval = rates or self._all_unknown(), interval
+            self._rates, self._interval = self._unseen() if rates is None else rates, interval
+            for account in counts:
+                self._add({account: 1}, 1, now)
             newest = sorted(self._totals.items(), key=lambda item: -item[1].used_at)[:MAX_ACCOUNTS]
             self._totals = {account: each for account, each in newest if now - each.used_at < FORGET_AFTER}
 
-    def totals(self) -> dict[Account, float]:
+    def totals(self) -> dict[Key, float]:
         with self._lock:
             now = self._advance()
-            return {a: t.seconds if now >= t.shown_from else 0.0 for a, t in sorted(self._totals.items())}
+            return {account: t.value if now >= t.shown_from else 0.0 for account, t in self._totals.items()}
 
     def _advance(self) -> float:
         now = self._clock()
         trusted_until = min(now, max(self._counted_until, self._updated_at + LONGEST_GAP))
         self._add(self._rates, trusted_until - self._counted_until, now)
         if now > trusted_until:
-            self._add(self._all_unknown(), now - trusted_until, now)
+            self._add(self._unseen(), now - trusted_until, now)
         self._counted_until = now
         return now
 
-    def _add(self, rates: Mapping[Account, float], seconds: float, now: float) -> None:
+    def _add(self, rates: Mapping[Key, float], seconds: float, now: float) -> None:
         for account, chips in rates.items():
             total = self._totals.setdefault(account, _Total(now + INTERVALS_AT_ZERO * self._interval, now))
-            total.seconds += chips * seconds
+            total.value += chips * seconds
             total.used_at = now
 
-    def _all_unknown(self) -> dict[Account, float]:
-        return {Account(Use.UNKNOWN): round(sum(self._rates.values()))} if self._rates else {}
+    def _unseen(self) -> dict[Key, float]:
+        rates: dict[Key, float] = {}
+        for account, chips in self._rates.items():
+            rates[account.unseen()] = round(rates.get(account.unseen(), 0.0) + chips, 9)
+        return rates

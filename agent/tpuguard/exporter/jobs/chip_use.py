@@ -26,18 +26,31 @@ class Account(NamedTuple):
     # The chosen labels of the pod.
     labels: tuple[tuple[str, str], ...] = ()
 
+    def unseen(self) -> "Account":
+        """Where its chips' time goes while they cannot be seen. They may have changed hands."""
+        return Account(Use.UNKNOWN)
 
-def chip_use(look: Look, results: Sequence[JobResult], cluster: Cluster) -> dict[Account, float]:
-    """A number of chips for each account. They add up to the host's."""
-    layout, uses = look.layout, defaultdict[Account, float](float)
+
+class Share(NamedTuple):
+    """Some chips in one use. A job that has them open has a `result` and a `part`."""
+
+    use: Use
+    chips: float
+    pod: Pod | None = None
+    result: JobResult | None = None
+    part: Part | None = None
+
+
+def shares_of(look: Look, results: Sequence[JobResult], cluster: Cluster) -> list[Share]:
+    """They add up to the host's chips."""
+    layout, shares = look.layout, list[Share]()
     unopened = {pod: float(sum(c.chips for c in pod.tpu_containers)) for pod in cluster.pods or ()}
     left, holding = float(layout.chips), set()
     for result, part in _holding(look, results):
         if part.scope.size > left:
             # Our news of the pods is behind, and they seem to have more chips than there are.
-            return {Account(Use.UNKNOWN): layout.chips}
-        for use, chips in _split_by_duty(result, part).items():
-            uses[_account(use, part.pod)] += chips
+            return [Share(Use.UNKNOWN, layout.chips)]
+        shares += (Share(use, n, part.pod, result, part) for use, n in _split_by_duty(result, part).items())
         left -= part.scope.size
         holding.add(part.pod)
         if part.pod in unopened:
@@ -50,14 +63,25 @@ def chip_use(look: Look, results: Sequence[JobResult], cluster: Cluster) -> dict
     else:
         # If some chip is neither held nor idle, it may be this pod's.
         use = Use.ALLOCATED if idle == left else Use.UNKNOWN
-        for pod, chips in unopened.items():
-            uses[_account(use, pod)] += chips
+        shares += (Share(use, chips, pod) for pod, chips in unopened.items())
         left, idle = left - given, max(0.0, idle - given)
     claimed = any(pod.has_claims and not pod.finished and pod not in holding for pod in cluster.pods or ())
     free = 0.0 if claimed else idle
-    uses[Account(Use.FREE)] += free
-    uses[Account(Use.UNKNOWN)] += left - free
-    return {account: chips for account, chips in uses.items() if chips > 0}
+    shares += (Share(Use.FREE, free), Share(Use.UNKNOWN, left - free))
+    return [share for share in shares if share.chips > 0]
+
+
+def chip_use(shares: Sequence[Share]) -> dict[Account, float]:
+    """A number of chips for each account."""
+    uses = defaultdict[Account, float](float)
+    for share in shares:
+        uses[Account(share.use, share.pod.namespace if share.pod else "", team_of(share.pod))] += share.chips
+    return uses
+
+
+def team_of(pod: Pod | None) -> tuple[tuple[str, str], ...]:
+    # On the page an empty label is no label, so two accounts that differed only so would be one series twice.
+    return tuple(each for each in pod.labels if each[1]) if pod else ()
 
 
 def _holding(look: Look, results: Sequence[JobResult]) -> list[tuple[JobResult, Part]]:
@@ -81,8 +105,3 @@ def _split_by_duty(result: JobResult, part: Part) -> dict[Use, float]:
             uses[Use.BUSY] += share * busy
             uses[Use.WAITING] += share * (1 - busy)
     return uses
-
-
-def _account(use: Use, pod: Pod | None) -> Account:
-    # On the page an empty label is no label, so two accounts that differed only so would be one series twice.
-    return Account(use, pod.namespace, tuple(each for each in pod.labels if each[1])) if pod else Account(use)

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 from tpuguard.kube.cluster import Container, Pod
-from tpuguard.model.job import JOBSET, SLURM, JobId
+from tpuguard.model.job import JOB_LABELS, JOBSET, SLURM, JobId
 from tpuguard.model.settings import label_name
 
 Labels = dict[str, str]
 
 WORKLOAD_LABELS = ("workload_namespace", "workload_pod", "workload_container", "workload_jobset", "slurm_job")
-JOB_LABELS = ("workload_kind", "workload_name")
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Workload:
     @property
     def info_labels(self) -> Labels:
         """Only tpu_workload_info and /status name the job, so that the other series keep their labels."""
-        return self.all_labels | dict(zip(JOB_LABELS, self.job[1:] if self.job else ("", ""), strict=True))
+        return self.all_labels | (self.job.labels if self.job else dict.fromkeys(JOB_LABELS[1:], ""))
 
     @property
     def chosen_labels(self) -> Labels:

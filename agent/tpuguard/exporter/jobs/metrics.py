@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from tpuguard.exporter.histogram import Histogram, HistogramKind
 from tpuguard.exporter.jobs.chip_use import Use
-from tpuguard.exporter.jobs.identity import JOB_LABELS, WORKLOAD_LABELS, Workload
+from tpuguard.exporter.jobs.identity import WORKLOAD_LABELS, Workload
 from tpuguard.exporter.jobs.results import JobResult
 from tpuguard.exporter.jobs.table import COUNTERS, CounterKind, Fact
 from tpuguard.exporter.metric import Metric, Series, single
 from tpuguard.exporter.snapshot import Snapshot
+from tpuguard.model.job import JOB_LABELS, Phase
 
 ERROR_KINDS = {Fact.HANG: "hang", Fact.SLICE_ERROR: "slice_error"}
 
@@ -34,9 +35,14 @@ def _device_workloads(snapshot: Snapshot) -> Series:
 
 
 def _chip_seconds(snapshot: Snapshot) -> Series:
-    for (use, namespace, labels), total in snapshot.chip_seconds.items():
+    for (use, namespace, labels), total in sorted(snapshot.chip_seconds.items()):
         chosen = Workload(labels=labels).chosen_labels
         yield {"use": use, "workload_namespace": namespace} | chosen, round(total, 3)
+
+
+def _job_seconds(snapshot: Snapshot) -> Series:
+    for (job, phase, labels), total in sorted(snapshot.job_seconds.items()):
+        yield {"phase": phase} | job.labels | Workload(labels=labels).chosen_labels, round(total, 3)
 
 
 def _errors(snapshot: Snapshot) -> Series:
@@ -68,7 +74,7 @@ JOB_METRICS = (
     Metric(
         "tpu_workload_info",
         "1 for each job that holds or was given this node's chips.",
-        (*WORKLOAD_LABELS, *JOB_LABELS),
+        (*WORKLOAD_LABELS, *JOB_LABELS[1:]),
         lambda s: [(workload.info_labels, 1) for workload in s.workloads],
     ),
     Metric(
@@ -82,6 +88,18 @@ JOB_METRICS = (
         f"The chips' time by use: {', '.join(Use)}. A new series shows 0 for two intervals, then catches up.",
         ("use", "workload_namespace"),
         _chip_seconds,
+    ),
+    Metric(
+        "tpu_job_chip_seconds_total",
+        f"Each job's chips' time by phase: {', '.join(Phase)}. A new series shows 0 for two intervals.",
+        ("phase", *JOB_LABELS),
+        _job_seconds,
+    ),
+    Metric(
+        "tpu_job_starts_total",
+        "Runs that a job's worker began on this node. A worker keeps its name when its pod is replaced.",
+        ("worker", *JOB_LABELS),
+        lambda s: [({"worker": name} | job.labels, n) for (job, name), n in sorted(s.job_starts.items())],
     ),
     Metric(
         "tpu_job_error",
