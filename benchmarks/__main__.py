@@ -17,6 +17,7 @@ NAMES = (
     "endurance",
     "watches",
     "fleet",
+    "cost",
     "slice",
     "failures",
     "diagnose",

@@ -1,6 +1,7 @@
 """The servers that tools/cluster.sh installs, run apart from its cluster."""
 
 import contextlib
+import shutil
 import subprocess
 import sys
 import time
@@ -12,9 +13,9 @@ ROOT = Path(__file__).parent.parent
 
 def program(name: str) -> Path:
     path = Path(subprocess.check_output([ROOT / "tools/cluster.sh", "bin"], text=True).strip(), name)
-    if not path.exists():
+    if not (found := shutil.which(path) or shutil.which(name)):
         sys.exit(f"There is no {path}. Run tools/cluster.sh install.")
-    return path
+    return Path(found)
 
 
 @contextlib.contextmanager

@@ -63,7 +63,7 @@ class Prometheus:
     def __init__(self, folder: Path, stack: contextlib.ExitStack) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             address = f"127.0.0.1:{probe.getsockname()[1]}"
-        self._url = f"http://{address}"
+        self.url = f"http://{address}"
         self._config = folder / "prometheus.yml"
         self._config.write_text("{}")
         flags = [f"--web.listen-address={address}", "--web.enable-lifecycle"]
@@ -78,7 +78,7 @@ class Prometheus:
         return False
 
     def fetch(self, path: str, body: bytes | None = None) -> bytes:
-        with _DIRECT.open(self._url + path, body, timeout=120) as response:
+        with _DIRECT.open(self.url + path, body, timeout=120) as response:
             return bytes(response.read())
 
     def api(self, path: str, **query: object) -> Any:

@@ -1,4 +1,4 @@
-"""`tpuguard slice` on 2,048 hosts, 5% of them silent, through a real API server's pod proxy.
+"""`tpuguard slice` and `fleet` on 2,048 hosts, 5% of them silent, through a real API server's pod proxy.
 
 The peer is what an operator would write: `kubectl get --raw` for each host, as many at a time. It fetches
 one of the two documents and reads neither. It is so slow that it gets only some of the hosts.
@@ -104,6 +104,10 @@ def _measure(folder: Path) -> None:
         found = [suspect["node"] for suspect in json.loads(output)["suspects"]]
         if found != [crashed, *sorted(silent)]:
             sys.exit(f"The command named {len(found)} suspects, and not the planted ones.")
+        output, fleet = _run(audit, *TPUGUARD, "fleet", cluster, "--output=json")
+        nodes = json.loads(output)["nodes"]
+        if [each["node"] for each in nodes if not each["protected"]] != sorted(silent):
+            sys.exit("fleet did not find just the silent hosts unprotected.")
         paths = "\n".join(f"{PODS}/agent-{name}:{PORT}/proxy/status" for name in list(HOSTS)[:PEER_HOSTS])
         kubectl = (program("kubectl"), cluster, "--request-timeout=5s", "get", "--raw")
         _, peer = _run(audit, "xargs", "-n1", f"-P{MOST_AT_ONCE}", *kubectl, stdin=paths)
@@ -112,7 +116,11 @@ def _measure(folder: Path) -> None:
         f"and a status of {agents.status_bytes:,} bytes.\n"
     )
     head = ("", "Seconds", "CPU seconds", "Peak MiB of a process", "Requests", "Most at once")
-    show(head, [(f"`tpuguard slice`, {len(HOSTS):,} hosts", *ours), (f"kubectl, {PEER_HOSTS} hosts", *peer)])
+    rows = [
+        (f"`tpuguard {name}`, {len(HOSTS):,} hosts", *row)
+        for name, row in (("slice", ours), ("fleet", fleet))
+    ]
+    show(head, [*rows, (f"kubectl, {PEER_HOSTS} hosts", *peer)])
 
 
 def main() -> None:

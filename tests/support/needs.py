@@ -21,6 +21,7 @@ _OWN_TOOLS = {
     "helm": "tools/conda-program.sh kubernetes-helm helm",
     "kubectl": "tools/conda-program.sh kubernetes-client kubectl",
     "python3.10": "tools/conda-program.sh python=3.10 python3.10",
+    "prometheus": "tools/debian-program.sh prometheus prometheus",
     "promtool": "tools/debian-program.sh prometheus promtool",
 }
 

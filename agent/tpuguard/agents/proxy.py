@@ -35,6 +35,10 @@ class Answer:
     # Nothing came from the agent, as when a NetworkPolicy or a firewall is in the way.
     blocked: bool = False
 
+    @property
+    def forbidden(self) -> bool:
+        return self.status == HTTPStatus.FORBIDDEN
+
 
 def find_agents(access: Access, *, namespace: str = "", node: str = "") -> list[Agent]:
     """Of every release, and by default in every namespace, if we may list them all. A node can have two."""

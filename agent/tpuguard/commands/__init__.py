@@ -16,6 +16,7 @@ COMMANDS = (
     "status",
     "doctor",
     "slice",
+    "fleet",
     "diagnose",
     "headroom",
     "tensorboard",
@@ -45,7 +46,7 @@ def tpuguard() -> None:
 def kubectl_main() -> None:
     """`kubectl tpuguard` is `tpuguard slice`, unless it names another command that acts on a cluster."""
     arguments = sys.argv[1:]
-    if arguments[:1] not in (["slice"], ["headroom"], ["--version"]):
+    if arguments[:1] not in (["slice"], ["fleet"], ["headroom"], ["--version"]):
         if name := _command_for_a_node(arguments):
             arguments.remove(name)
         sys.argv[1:] = [name or "slice", *arguments]

@@ -1,5 +1,7 @@
 """The flags that choose a cluster, as kubectl's do."""
 
+from pathlib import Path
+
 import click
 
 from tpuguard.commands.types import FILE, Parsed, matching
@@ -29,3 +31,9 @@ CLUSTER_OPTIONS = (
     ),
     CONTEXT,
 )
+
+
+def cluster_flags(kubeconfig: Path | None, context: str | None) -> list[str]:
+    """What a command that we suggest needs to reach the same cluster."""
+    given = {"--kubeconfig": kubeconfig, "--context": context}
+    return [word for flag, value in given.items() if value for word in (flag, str(value))]

@@ -1,24 +1,22 @@
 """`tpuguard slice`: why a job failed. slice/__init__.py says how its parts fit together."""
 
 import json
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
-from tpuguard.commands.cluster_options import AGENT_NAMESPACE, CLUSTER_OPTIONS, NAME, name_of
+from tpuguard.commands.cluster_options import AGENT_NAMESPACE, CLUSTER_OPTIONS, NAME, cluster_flags, name_of
 from tpuguard.commands.types import DURATION, Parsed, matching
-from tpuguard.commands.verdicts import VerdictCommand, print_report
+from tpuguard.commands.verdicts import ClusterCommand, print_report
 from tpuguard.model.job import KINDS, JobId
-from tpuguard.process.errors import UnreachableError, error_line
 from tpuguard.process.text import printable
 
 if TYPE_CHECKING:
     from tpuguard.slice.survey import Survey
 
-SUSPECT, CANNOT_ASK, INTERRUPTED = 1, 3, 130
+SUSPECT = 1
 _DAY = 24 * 3600
 # As kubectl spells them: in the singular, in the plural, or short.
 _KINDS = {kind.lower() + ending: kind for kind in ("", *KINDS) for ending in ("", "s") if kind or not ending}
@@ -46,7 +44,7 @@ _JOB = Parsed(
 )
 
 
-@click.command("slice", cls=VerdictCommand, params=[*CLUSTER_OPTIONS, AGENT_NAMESPACE])
+@click.command("slice", cls=ClusterCommand, params=[*CLUSTER_OPTIONS, AGENT_NAMESPACE])
 @click.argument("job", metavar="[[KIND/]NAME]", required=False, type=_JOB)
 @click.option("--namespace", "-n", type=name_of("namespace"), help="The job's, if several have its name.")
 @click.option("--pool", type=name_of("node pool"), help="Ask the nodes of this GKE node pool.")
@@ -98,14 +96,7 @@ def command(
     else:
         if bundle:
             bundles.refuse_to_overwrite(bundle)
-        try:
-            survey = _survey(**options)
-        except UnreachableError as error:
-            click.echo(error_line(error), err=True)
-            return CANNOT_ASK
-        except KeyboardInterrupt:
-            # Python would wait for each request to a silent host, and nothing is left to finish or undo.
-            os._exit(INTERRUPTED)
+        survey = _survey(**options)
         if bundle:
             bundles.write(survey, bundle)
             click.echo(printable(f"Wrote {bundle}. It has the names of nodes, pods and processes."), err=True)
@@ -136,8 +127,7 @@ def _survey(
         survey = from_cluster.survey(
             access, wanted, pool=pool, agent_namespace=agents, since=since, timeout=timeout
         )
-        for name in (each for each in ("kubeconfig", "context") if options[each]):
-            survey.cluster_flags += [f"--{name}", str(options[name])]
+        survey.cluster_flags = cluster_flags(options["kubeconfig"], options["context"])
     if namespace and not job:
         survey.notes.append("--namespace is a job's, so it has no effect without one.")
     return survey

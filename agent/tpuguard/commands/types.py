@@ -11,9 +11,8 @@ import click
 
 from tpuguard.model.settings import Endpoint
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_PART = r"(\d+(?:\.\d+)?|\.\d+) ?(ms|s|m|h)"
-_LONGEST_DURATION = 7 * 24 * 3600
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_PART = r"(\d+(?:\.\d+)?|\.\d+) ?(ms|s|m|h|d|w)"
 # sockaddr_un has room for 107 bytes and a terminator.
 _LONGEST_SOCKET_PATH = 107
 
@@ -35,11 +34,11 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(f"{value!r} is not {self._advice}.", param, ctx)
 
 
-def _duration(text: str) -> float:
+def _duration(text: str, longest: float = _SECONDS["w"]) -> float:
     if not re.fullmatch(f"(?:{_PART})+", text):
         raise ValueError(text)
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
-    if not 0 < seconds <= _LONGEST_DURATION:
+    if not 0 < seconds <= longest:
         raise ValueError(text)
     return seconds
 
@@ -102,10 +101,13 @@ def _pci_ids(text: str) -> tuple[tuple[int, int], ...]:
 
 
 DURATION = Parsed("duration", _duration, "a duration above zero and up to a week, such as 0.2s, 30s or 2m")
+PERIOD = Parsed(
+    "duration", lambda text: _duration(text, 92 * _SECONDS["d"]), "a duration up to 92d, such as 6h or 7d"
+)
 HOST = Parsed("host", _host, "an IP address or a host name")
 ENDPOINT = Parsed("host:port", _endpoint, "an address such as :10431, 127.0.0.1:10431 or [::1]:10431")
 ADDRESS = Parsed("address", _address, "host:port, or unix:///path with a path of at most 107 bytes")
-URL = Parsed("url", _url, "a URL such as http://127.0.0.1:2112/metrics")
+URL = Parsed("url", _url, "a URL that begins with http:// or https://")
 PCI_IDS = Parsed("vendor:device", _pci_ids, "a PCI id in hex, such as 1ae0:006f")
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 

@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 import click
 
-from tpuguard.process.errors import SetupError, error_line
+from tpuguard.process.errors import SetupError, UnreachableError, error_line
 
-# The exit code of a failure of our own, which no verdict has.
-FAILED = 4
+# The exit codes that are no verdict. FAILED is a failure of our own.
+CANNOT_ASK, FAILED, INTERRUPTED = 3, 4, 130
 
 
 class VerdictCommand(click.Command):
@@ -20,6 +20,22 @@ class VerdictCommand(click.Command):
             raise
         except Exception as error:
             _fail(f"{self.name} itself failed, so there is no verdict. Please report this: {error!r}")
+
+
+class _AskingCommand(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UnreachableError as error:
+            click.echo(error_line(error), err=True)
+            return CANNOT_ASK
+        except KeyboardInterrupt:
+            # Python would wait for each request to a silent host, and nothing is left to finish or undo.
+            os._exit(INTERRUPTED)
+
+
+class ClusterCommand(VerdictCommand, _AskingCommand):
+    """It gets its verdict by asking a cluster, and changes nothing."""
 
 
 def print_report(text: str) -> None:

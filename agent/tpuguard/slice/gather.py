@@ -1,19 +1,16 @@
 """Asks each host of a scope for its status and its history."""
 
-import contextlib
 import time
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from http import HTTPStatus
 from statistics import median
 
 import msgspec
 
 from tpuguard.agents.access import Access, ClusterError
-from tpuguard.agents.fan_out import MOST_AT_ONCE, fan_out
 from tpuguard.agents.proxy import Proxy, not_understood
+from tpuguard.agents.rounds import Visit, visit_all
 from tpuguard.model.events import Kind
 from tpuguard.slice.causes import LOST_AFTER
 from tpuguard.slice.scope import Scope
@@ -27,10 +24,8 @@ CLOCK_TOLERANCE = 2.0
 
 
 @dataclass(frozen=True)
-class _Visit:
+class _Visit(Visit):
     host: Host
-    forbidden: bool = False
-    blocked: bool = False
     # The least and the most that its clock can be ahead of ours.
     ahead: tuple[float, float] | None = None
 
@@ -38,8 +33,9 @@ class _Visit:
 def gather(access: Access, scope: Scope, since: float, timeout: float) -> tuple[list[Host], datetime]:
     """The hosts, and the time by their clocks. Each host's events are still by its own clock."""
     names = sorted({*scope.nodes, *scope.agents, *scope.gone})
+    proxy, most_events = Proxy(access, timeout), MOST_EVENTS // max(1, len(names))
     try:
-        visits = _visit_all(Proxy(access, timeout), scope, names, since) if names else []
+        visits = visit_all(lambda name: _visit(proxy, scope, name, since, most_events), names)
     except ClusterError as error:
         scope.do_without("The agents are", error)
         visits = [_Visit(host_of(scope, name)) for name in names]
@@ -61,34 +57,6 @@ def host_of(scope: Scope, name: str) -> Host:
     return host
 
 
-def _visit_all(proxy: Proxy, scope: Scope, names: list[str], since: float) -> list[_Visit]:
-    most_events = MOST_EVENTS // len(names)
-    visits: list[_Visit] = []
-    asking = fan_out(
-        lambda name: _visit(proxy, scope, name, since, most_events),
-        _interleaved(names),
-        at_once=MOST_AT_ONCE,
-        progress="Asking the agents",
-    )
-    with contextlib.closing(asking):
-        for visit in asking:
-            if visit.forbidden:
-                advice = "The chart's value sliceRole gives it."
-                raise ClusterError(f"{visit.host.problem} {advice}", HTTPStatus.FORBIDDEN, "")
-            visits.append(visit)
-            # Where the way is blocked, each further batch would only add its time-out.
-            if len(visits) == 2 * MOST_AT_ONCE:
-                _require_an_answer(visits)
-    _require_an_answer(visits)
-    return visits
-
-
-def _interleaved(names: list[str]) -> list[str]:
-    """The first to be asked come from all over, so that one dead pool does not look like a blocked proxy."""
-    stride = max(1, len(names) // MOST_AT_ONCE)
-    return [name for start in range(stride) for name in names[start::stride]]
-
-
 def _visit(proxy: Proxy, scope: Scope, name: str, since: float, most_events: int) -> _Visit:
     host = host_of(scope, name)
     if not (agent := scope.agents.get(name)):
@@ -100,7 +68,8 @@ def _visit(proxy: Proxy, scope: Scope, name: str, since: float, most_events: int
         host.status = msgspec.convert(answer.document, Status)
     except ValueError:
         host.problem = answer.problem or not_understood("/status")
-        return _Visit(host, forbidden=answer.status == HTTPStatus.FORBIDDEN, blocked=answer.blocked)
+        failure = replace(answer, document=None, problem=host.problem)
+        return _Visit(host, failure=failure if answer.forbidden or not host.not_ready_since else None)
 
     asked_at = time.time()
     answer = proxy.ask(agent, "/history", since=f"{since:f}")
@@ -108,7 +77,7 @@ def _visit(proxy: Proxy, scope: Scope, name: str, since: float, most_events: int
         history = msgspec.convert(answer.document, History)
     except ValueError:
         host.gap = answer.problem or not_understood("/history")
-        return _Visit(host)
+        return _Visit(host, answered=True)
     host.events = _most_telling(history.events, most_events)
     if gaps := [event for event in history.events if event.kind == Kind.GAP]:
         host.gap = gaps[0].message
@@ -117,7 +86,7 @@ def _visit(proxy: Proxy, scope: Scope, name: str, since: float, most_events: int
     elif any(event.kind == Kind.JOB_START and not event.is_start for event in history.events):
         host.gap = "tpuguard's pod is newer than the job, so a fault there may be older than it seems."
     its_time = history.time.timestamp()
-    return _Visit(host, ahead=(its_time - time.time(), its_time - asked_at))
+    return _Visit(host, answered=True, ahead=(its_time - time.time(), its_time - asked_at))
 
 
 def _most_telling(events: list[Event], most: int) -> list[Event]:
@@ -126,17 +95,6 @@ def _most_telling(events: list[Event], most: int) -> list[Event]:
         return events
     places = sorted(range(len(events)), key=lambda n: (is_routine(events[n]), min(n, len(events) - n)))
     return [events[n] for n in sorted(places[:most])]
-
-
-def _require_an_answer(visits: Sequence[_Visit]) -> None:
-    """A dead node is a finding. Silence from every healthy one means that we cannot get through."""
-    problems = Counter(
-        (v.host.problem, v.blocked) for v in visits if v.host.agent_pod and not v.host.not_ready_since
-    )
-    if problems and not any(visit.host.status for visit in visits):
-        problem, blocked = problems.most_common(1)[0][0]
-        advice = " If the chart's NetworkPolicy is on, set networkPolicy.apiProxy.enabled=true." * blocked
-        raise ClusterError(f"no agent answered through the API server's proxy: {problem}{advice}", 0, "")
 
 
 def _compare_clocks(visits: Sequence[_Visit]) -> datetime:

@@ -1,6 +1,5 @@
 """Which nodes to ask, and their agents."""
 
-from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -9,12 +8,11 @@ from tpuguard.agents.access import Access, ClusterError
 from tpuguard.agents.fan_out import fan_out
 from tpuguard.agents.nodes import SLICE_LABEL, TPU_LABEL, Node, in_pool, list_nodes, named, require_nodes
 from tpuguard.agents.proxy import Agent, find_agents
+from tpuguard.agents.rounds import refuse_too_many
 from tpuguard.model.job import JobId
-from tpuguard.process.errors import SetupError
 from tpuguard.slice.kube_events import KubeEvent, list_events, of_a_job
 from tpuguard.slice.lookup import Found, look_up
 
-MOST_HOSTS = 10_000
 # A job that was restarted may have moved. In a cluster of up to this many TPU hosts, all are asked.
 MOST_TO_FIND_A_MOVE = 512
 # Up to here it is lighter to ask for each node or agent than to list those of a large cluster.
@@ -57,16 +55,11 @@ def find_scope(access: Access, wanted: JobId | None, pool: str, agent_namespace:
         live = {pod.name: pod.node for pod in listing.pods}
         if earlier := {node for node, _ in of_a_job(scope.kube_events, job, live, ())} - members - {""}:
             _add_nodes(access, scope, earlier, "")
-    _refuse_too_many(scope.nodes)
+    refuse_too_many(len(scope.nodes))
     _add_agents(access, scope, agent_namespace, everywhere=not (pool or listing.tpu_nodes))
-    _refuse_too_many(scope.nodes.keys() | scope.agents.keys())
+    refuse_too_many(len(scope.nodes.keys() | scope.agents.keys()))
     scope.notes += notes
     return scope
-
-
-def _refuse_too_many(nodes: Collection[str]) -> None:
-    if len(nodes) > MOST_HOSTS:
-        raise SetupError(f"that is {len(nodes):,} hosts, and the limit is {MOST_HOSTS:,}. Name a --pool.")
 
 
 def _add_nodes(access: Access, scope: Scope, members: set[str], pool: str) -> None:
