@@ -1,7 +1,7 @@
 """The chip-hours of a week of 10,000 jobs on 500 hosts, from a real Prometheus.
 
-The counters are made up here, in the form that the agents give them. The peer is the one query that an operator
-would write, which has no restarts and no coverage, and counts twice what two monitors scrape.
+The counters are made up here, in the form that the agents give them. The peer is the one query that an
+operator would write, which has no restarts and no coverage, and counts twice what two monitors scrape.
 """
 
 import contextlib
@@ -50,7 +50,7 @@ class Counter(NamedTuple):
 
 def _counters() -> Iterator[Counter]:
     chance, sizes = random.Random(1), [size for size, count in _SLICES.items() for _ in range(count)]
-    for number, size in enumerate(sizes):
+    for number in range(len(sizes)):
         hosts, jobs = range(sum(sizes[:number]), sum(sizes[: number + 1])), range(number, JOBS, len(sizes))
         room = (STEPS - 10) // len(jobs)
         for turn, job in enumerate(jobs):

@@ -64,7 +64,7 @@ def test_every_figure_is_close_to_the_truth(cost, period):
     assert found["coverage"] == 1
 
 
-@pytest.mark.parametrize(("since", "restarts"), [(1680, 2), (1380, 2), (900, 1), (240, 0)])
+@pytest.mark.parametrize(("since", "restarts"), [(1680, 2), (1380, 2), (900, 1), (240, 0), (100, 0)])
 def test_a_period_that_begins_in_a_job_has_only_its_own_part(cost, period, since, restarts):
     found = cost(f"--since={since}s")
     assert found["jobs"][0]["chip_hours"] < since * 8 / 3600 * 1.02

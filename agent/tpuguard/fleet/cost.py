@@ -101,8 +101,9 @@ class _Queries:
 
     def started_earlier(self) -> str:
         """The jobs whose first start `starts` leaves out. One that an agent found running has counted 0."""
-        starts, opening = self._select(STARTS), min(self.since - 1, _LONGEST_SCRAPE)
-        as_it_began = f"min_over_time({starts}[{opening + 1}s] offset {self.since - opening}s) > 0"
+        starts, opening = self._select(STARTS), min(self.since, _LONGEST_SCRAPE)
+        offset = f" offset {self.since - opening}s" * (self.since > opening)
+        as_it_began = f"min_over_time({starts}[{opening}s]{offset}) > 0"
         long_before = f"{starts} offset {self.since + _START_SHOWS_WITHIN}s"
         return f"group by ({_JOB}) ({as_it_began} or {long_before})"
 
