@@ -38,8 +38,8 @@ class Prometheus:
             "rule_files": list(map(str, rule_files)),
         }
         (folder / "prometheus.yml").write_text(json.dumps(config))
-        self._address = "127.0.0.1:19090"
-        self._start("prometheus", [f"--web.listen-address={self._address}"], "(ready to receive)")
+        self.address = "127.0.0.1:19090"
+        self._start("prometheus", [f"--web.listen-address={self.address}"], "(ready to receive)")
 
     def _start(self, program, arguments, ready):
         log = self._folder / f"{program}.log"
@@ -50,7 +50,7 @@ class Prometheus:
         return until(lambda: re.search(ready, log.read_text()))[1]
 
     def ask(self, path, **parameters):
-        url = f"http://{self._address}/api/v1/{path}?{urlencode(parameters)}"
+        url = f"http://{self.address}/api/v1/{path}?{urlencode(parameters)}"
         return json.load(DIRECT.open(url, timeout=20))["data"]
 
     def query(self, expression):

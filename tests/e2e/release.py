@@ -67,11 +67,11 @@ class AgentPod(Pod):
         return [line for line in lines if (line.get("alert"), line.get("state")) == (name, state)]
 
 
-def install(*settings, chart=CHART):
+def install(*settings, chart=CHART, runs=True):
     """Installs or upgrades. Settings are written as for --set."""
     options = ("--install", "--create-namespace", "--values=-", *(f"--set={each}" for each in settings))
     helm("upgrade", "tpuguard", chart, *options, stdin=json.dumps(VALUES))
-    return AgentPod()
+    return AgentPod() if runs else None
 
 
 def uninstall():
