@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from random import Random
 from unittest import mock
 
-from benchmarks import mock_pods, reported_failures  # noqa: F401 (it adds to KINDS)
+from benchmarks import failures_with_decoys, mock_pods, reported_failures  # noqa: F401 (it adds to KINDS)
 from benchmarks.failure_kinds import BATCH, KINDS, Failure, Truth
 from benchmarks.mock_cluster import Cluster
 from benchmarks.mock_job import NAMESPACE, Ending, Job, Shape
@@ -26,6 +26,7 @@ EVIDENCE = {
     "Events, no agents": (False, True),
     "neither": (False, False),
 }
+DECOYS = [each for each in KINDS if each.play.__module__ == failures_with_decoys.__name__]
 _NOT_FAILED = ("Running", "Completed", "Pending", "ContainerCreating", "PodInitializing", "Terminating")
 
 
@@ -139,4 +140,10 @@ def main(seeds: Iterable[int] = SEEDS) -> None:
     show(("Kind", *head), by_kind)
     by_evidence = [_row(name, [each for each in results if each.evidence == name]) for name in EVIDENCE]
     watched = [each for each in results if EVIDENCE[each.evidence][0]]
-    show(("Evidence", *head), [*by_evidence, _row("all with agents", watched), _row("all", results)])
+    totals = {
+        "with agents, no decoy": [each for each in watched if each.failure not in DECOYS],
+        "with agents and a decoy": [each for each in watched if each.failure in DECOYS],
+        "all with agents": watched,
+        "all": results,
+    }
+    show(("Evidence", *head), [*by_evidence, *(_row(name, runs) for name, runs in totals.items())])

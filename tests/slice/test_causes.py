@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.failures import KINDS, Score, play
+from benchmarks.failures import DECOYS, KINDS, SEEDS, Score, play
 from tpuguard.slice.causes import Cause
 
 # The seeds take turns at the evidence. With these the hosts have agents, and with the rest they have none.
@@ -14,7 +14,12 @@ AT_WORST = {
     # No agent watches a head's node, so its end goes when its pod does.
     "the_head_runs_out_of_memory": {Cause.UNKNOWN, Cause.INTERRUPTED, Cause.PROGRAM},
     # A bug on all hosts can also leave one running until it is stopped.
-    "one_process_deadlocks_and_the_rest_time_out": {Cause.PROGRAM},
+    "one_process_deadlocks_and_the_rest_time_out": {Cause.PROGRAM, Cause.UNKNOWN},
+    "one_peer_of_a_deadlocked_process_aborts_first": {Cause.PROGRAM, Cause.UNKNOWN},
+    # A pod of which nothing is on record may have been the first to fail.
+    "one_agent_is_down_as_a_bug_hits_every_host": {Cause.UNKNOWN},
+    "a_node_is_scaled_down_after_a_bug": {Cause.UNKNOWN},
+    "a_node_is_upgraded_after_an_error": {Cause.UNKNOWN},
     "a_node_dies_and_is_deleted": {Cause.UNKNOWN},
     "an_import_fails_on_every_host": {Cause.UNKNOWN},
 }
@@ -40,3 +45,9 @@ def test_a_healthy_host_is_not_blamed_however_little_is_known(failure):
     for seed in WITHOUT_AGENTS:
         result = play(failure, seed)
         assert result.score is not Score.INNOCENT, (seed, result.summary)
+
+
+@pytest.mark.parametrize("failure", DECOYS, ids=lambda failure: failure.name)
+def test_no_decoy_is_blamed_at_any_timing(failure):
+    results = (play(failure, seed) for seed in SEEDS)
+    assert [(each.seed, each.summary) for each in results if each.score is Score.INNOCENT] == []

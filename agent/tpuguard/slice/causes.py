@@ -126,10 +126,11 @@ SHUTDOWN = Sign("NodeShutdown", OWN, INTERRUPTED,
     "Run the job again once its slice is whole. See the Node", Step.NODE, INTERRUPTED, hurts=True, late=60)
 MAINTENANCE = Sign("Maintenance", OWN, INTERRUPTED, "got Google's notice of maintenance or termination",
     "Run the job again once that is over. See the Node", Step.NODE, INTERRUPTED, late=30, survivable=True)
-REBOOTED = Sign("NodeRebooted", OWN, HOST, "rebooted", *_SEE_NODE, late=300)
+REBOOTED = Sign("NodeRebooted", OWN, HOST, "rebooted", *_SEE_NODE, INTERRUPTED, late=300)
 NOT_READY = Sign("NodeNotReady", OWN, HOST, "stopped being ready",
-    "See whether it was preempted, or is under repair", Step.NODE, late=60)
-NODE_LOST = Sign("NodeLost", OWN, HOST, "lost its node", *_SEE_NODE, hurts=True, late=400)
+    "See whether it was preempted, or is under repair", Step.NODE, INTERRUPTED, late=60)
+BRIEFLY_NOT_READY = replace(NOT_READY, words="was briefly not ready", survivable=True)
+NODE_LOST = Sign("NodeLost", OWN, HOST, "lost its node", *_SEE_NODE, INTERRUPTED, hurts=True, late=400)
 EVICTED = Sign("Evicted", OWN, HOST, "got evicted by the kubelet ({detail})",
     "Find what used the node up", Step.NODE, PROGRAM, hurts=True, late=30)
 OVER_ITS_LIMIT = Sign("Evicted", OWN, POD, "got evicted for passing a limit of its own ({detail})",
@@ -207,6 +208,7 @@ PENDING = Sign("Pending", MARK, NEVER_STARTED, "did not get as far as starting",
 # The job closed its chips, and how it ended is not known.
 ENDED = Sign("Ended", MARK, NONE, "ended")
 COMPLETED = Sign("Completed", MARK, NONE, "completed")
+NODE_REMOVED = Sign("NodeRemoved", MARK, UNKNOWN, "had its Node removed")
 NO_AGENT = Sign("NoAgent", MARK, UNKNOWN, "could not be seen",
     "Compare the chart's affinity and tolerations with its Node", Step.NODE, weight=Weight.UNSEEN)
 OF_ALERTS |= {sign.kind: sign for sign in (HUNG, SLICE_ERROR)} | {
@@ -235,6 +237,7 @@ OF_NODES = {
     **dict.fromkeys(("DiskPressure", "MemoryPressure", "PIDPressure"), PRESSURE),
     **{sign.kind: sign for sign in (NOT_READY, NO_CHIPS_OFFERED, CORDONED, CRASH)},
     "Rebooted": REBOOTED,
+    "RemovingNode": NODE_REMOVED,
     "MegascaleHangDetected": HUNG,
     "SliceErrorDetected": SLICE_ERROR,
 }

@@ -21,6 +21,8 @@ from tpuguard.slice.tenure import given_up_at
 
 # A collector that ended this shortly before a crash was seen may have died of it.
 _WITH_THE_CRASH = timedelta(seconds=15)
+# A kubelet that restarts is back within this, and its pods run on.
+_BRIEF = timedelta(seconds=30)
 # Only this form counts. An error may also name the coordinator, which is merely who did not answer.
 _NAMED_WORKER = re.compile(r"\bworker '?((?:\d+\.){3}\d+|[a-z0-9][a-z0-9-]*)", re.IGNORECASE)
 
@@ -78,8 +80,10 @@ def _of_the_node(host: Host) -> Iterator[Fact]:
             back = next(
                 (e.time for e in events if e.reason == causes.NODE_IS_BACK and e.time >= event.time), None
             )
+            if back and back - event.time <= _BRIEF:
+                sign = causes.BRIEFLY_NOT_READY
             # Every node is not ready for a moment when it is new.
-            if not back or back - event.time > timedelta(seconds=30) or host.events[0].time < event.time:
+            if sign is causes.NOT_READY or host.events[0].time < event.time:
                 yield Fact(sign, host.node, event.message, event.time - causes.LOST_AFTER, back or event.time)
         elif (
             sign

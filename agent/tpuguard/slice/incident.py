@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
+from statistics import median_low
 
 from tpuguard.slice import causes
 from tpuguard.slice.attempts import Attempt, is_an_end
@@ -43,6 +44,15 @@ class Setting:
     @cached_property
     def groups(self) -> Mapping[str, str]:
         return in_step(self.hosts)
+
+    @cached_property
+    def outages(self) -> Mapping[str, Sequence[datetime]]:
+        """By node: each time that it stopped being ready, or was removed."""
+        found: dict[str, list[datetime]] = {}
+        for fact in self.states:
+            if fact.sign in (causes.NOT_READY, causes.BRIEFLY_NOT_READY, causes.NODE_REMOVED):
+                found.setdefault(fact.node, []).append(fact.time)
+        return found
 
     @cached_property
     def is_busy(self) -> bool:
@@ -112,13 +122,32 @@ class Incident:
         )
         if fact.end < self.began - lingers or (fact.pod and fact.end <= self.attempt.start):
             return False
-        if fact.time > self.began + timedelta(seconds=fact.sign.late):
+        if fact.time > self.began + timedelta(seconds=fact.sign.late) or self.was_mended(fact):
             return False
         # What befalls a host after its own pod has ended did not end that pod. But a pod that a reboot cut
         # short is dated by the host's return, and may have been deleted meanwhile.
         was_cut_short = fact.sign is causes.REBOOTED and bool(fact.pod)
         blur = SAME_MOMENT if fact.sign.late else timedelta()
         return was_cut_short or fact.time <= self.left_at.get(fact.node, fact.time) + blur
+
+    def was_mended(self, fault: Fact) -> bool:
+        """Whether a host's fault was over before the attempt got going, on that host and on most others."""
+        if fault.pod or fault.sign.part is not Part.OWN or fault.sign.survivable or fault.sign.hurts:
+            return False
+        return any(
+            fault.node in times and fault.end < min(times[fault.node], usual) for times, usual in self._starts
+        )
+
+    @cached_property
+    def _starts(self) -> list[tuple[dict[str, datetime], datetime]]:
+        """For each step of starting that most hosts took: when each first did, and the median of that."""
+        steps = map(self.first_times, (causes.STARTED, causes.OPENED))
+        return [(times, median_low(times.values())) for times in steps if len(times) > len(self.hosts) / 2]
+
+    def first_times(self, sign: causes.Sign) -> dict[str, datetime]:
+        """By node: when it first showed that sign, if that was before the incident."""
+        facts = reversed(self.attempt.facts)
+        return {f.node: f.time for f in facts if f.sign is sign and f.time <= self.began}
 
     def of(self, part: Part) -> list[Fact]:
         """The first harm of that part in each place."""

@@ -222,8 +222,11 @@ def _is_lived_with(fact: Fact, setting: Setting) -> bool:
 def _harmless(setting: Setting, attempts: Sequence[Attempt], used: set[Fact]) -> Iterator[Finding]:
     """The faults and doubts that no incident has accounted for."""
     survey, limit, faults = setting.survey, _harmless_after(setting, attempts[-1]), list[Fact]()
+    first_attempt = Incident(setting, attempts[0], ())
     for fact in (each for each in setting.states if each not in used):
         sign = fact.sign
+        if sign is causes.BRIEFLY_NOT_READY or first_attempt.was_mended(fact):
+            continue
         only_slows = (
             _is_lived_with(fact, setting) and sign.cause is Cause.HOST and sign.kind != causes.CRASH.kind
         )

@@ -23,6 +23,12 @@ _REASON_FOLLOWS = timedelta(minutes=2)
 _PATIENCE = timedelta(minutes=2)
 # Workers do not wait longer than this for one that never joins, and a host is repaired within it.
 _LONGEST_WAIT = timedelta(minutes=30)
+# JAX gives up a peer that it has not heard from for this long.
+_HEARTBEAT_TIMEOUT = timedelta(seconds=100)
+# Kubernetes has marked a dead node within this.
+_NOTICED_WITHIN = timedelta(minutes=2)
+# The exit code of SIGABRT, with which JAX ends a process that has lost a peer or timed out.
+_ABORTED = "134"
 _ENDS = (Kind.JOB_END, Kind.POD_FAILED, Kind.POD_COMPLETED, Kind.POD_STOPPED)
 
 
@@ -54,7 +60,7 @@ def own_cause(incident: Incident) -> Outcome | None:
     if was_stopped_for_a_reason or any(fact.sign.hurts for fact in found):
         found = [f for f in found if not (f.sign.survivable and f.time < incident.began - MINUTE)]
     # A peer's word is the last resort, and the host that most of them name is taken.
-    found = [fact for fact in found if fact.sign is not causes.NAMED] or _most_named(found)
+    found = [fact for fact in found if fact.sign is not causes.NAMED] or _most_named(found, incident)
     if not found:
         return None
     began = min(fact.time for fact in found)
@@ -66,13 +72,18 @@ def own_cause(incident: Incident) -> Outcome | None:
 def _outlived(fact: Fact, incident: Incident) -> bool:
     if not fact.sign.survivable:
         return False
+    if fact.sign is causes.BRIEFLY_NOT_READY:
+        return fact.end < incident.began - _HEARTBEAT_TIMEOUT
     opened = (f for f in incident.on_node.get(fact.node, ()) if f.sign is causes.OPENED)
     worked_since = any(fact.end < each.time - MINUTE and each.time < incident.began for each in opened)
     return worked_since or min(fact.until or fact.time, incident.began) < incident.began - INCIDENT_GAP
 
 
-def _most_named(facts: Sequence[Fact]) -> list[Fact]:
-    votes = Counter(fact.node for fact in facts if fact.sign is causes.NAMED).most_common(2)
+def _most_named(named: Sequence[Fact], incident: Incident) -> list[Fact]:
+    # Once pods are told to stop, their peers miss them too.
+    told_at = min((stop.time for stop in incident.of(Part.STOP)), default=NEVER)
+    facts = [fact for fact in named if fact.time < told_at]
+    votes = Counter(fact.node for fact in facts).most_common(2)
     is_clear = len(votes) == 1 or (len(votes) == 2 and votes[0][1] > votes[1][1])
     return [fact for fact in facts if is_clear and fact.node == votes[0][0]]
 
@@ -96,6 +107,10 @@ def _may_explain(fault: Fact, sign: Fact) -> bool:
         return False
     if fault.sign.survivable and sign.sign.part is Part.OWN:
         return False
+    # Nobody stops a pod for a peer's word, or for a fault that it was living with.
+    is_slight = fault.sign is causes.NAMED or (fault.sign.survivable and fault.sign is not causes.MAINTENANCE)
+    if is_slight and sign.sign.part is Part.STOP:
+        return False
     had_begun = fault.time - SAME_MOMENT <= sign.time + timedelta(seconds=fault.sign.late)
     return not fault.onset or (had_begun and sign.time - INCIDENT_GAP <= fault.end)
 
@@ -105,13 +120,16 @@ def never_joined(incident: Incident) -> Outcome | None:
     facts = incident.attempt.facts
     present = {fact.node: fact for fact in reversed(facts) if fact.pod}
     for sign, words in ((causes.STARTED, "started"), (causes.OPENED, "opened its chips")):
-        times = {f.node: f.time for f in reversed(facts) if f.sign is sign and f.time <= incident.began}
+        times = incident.first_times(sign)
         missing = [host for host in incident.hosts if host.node not in times]
         if not times or len(missing) > len(times):
             continue
         since = median_low(times.values())
         # A process that runs may have much to do before it opens its chips.
         if incident.began - since < (_PATIENCE if incident.harm or sign is causes.STARTED else INCIDENT_GAP):
+            continue
+        # Then they were working, and its agent has merely lost the record.
+        if sign is causes.OPENED and incident.harm and incident.began - since > _LONGEST_WAIT:
             continue
         text = f"It never {words}, though {len(times):,} other hosts had."
         absent = [
@@ -146,7 +164,13 @@ def _would_show(sign: causes.Sign, host: Host, incident: Incident) -> bool:
     had_chips = any(since <= event.time < attempt.end for event in uses)
     has_chips = attempt.end == NEVER and bool(host.status and host.status.jobs)
     left_first = incident.left_at.get(host.node, began) < began
-    return is_watched and not (had_chips or has_chips or left_first)
+    # One that failed as the rest did was in step with them.
+    errors = incident.of(Part.ERROR)
+    failed_too = any(fact.node == host.node and fact.detail == errors[0].detail for fact in errors)
+    # An agent may be newer than the job. It is, if only an Event, which has a reason, tells of the start.
+    saw_the_start = any(event.kind == Kind.POD_STARTED and not event.reason for event in host.events)
+    is_new = not saw_the_start or (host.ready_since or ALWAYS) > since
+    return is_watched and not (had_chips or has_chips or left_first or failed_too or is_new)
 
 
 def _why_absent(nodes: set[str], incident: Incident, unless: causes.Sign | None = None) -> Outcome | None:
@@ -193,10 +217,34 @@ def came_back(incident: Incident) -> Outcome | None:
         for host in incident.hosts
         if host.ready_since
         and incident.began < host.ready_since < incident.began + _LONGEST_WAIT
+        and not _was_up(host.node, incident)
+        and not _took_a_pod(host, incident.began, host.ready_since - MINUTE)
         and not _spoke(host, incident.began - INCIDENT_GAP, host.ready_since - SAME_MOMENT, of_an_end=True)
     ]
-    are_few = 0 < len(found) <= len(incident.hosts) / 2
-    return blame(found[0], found, incident) if are_few and _complaints(incident) else None
+    complaints = _complaints(incident)
+    if not (complaints and 0 < len(found) <= len(incident.hosts) / 2):
+        return None
+    # One pod's error may as well be its own, and the node may have been upgraded since.
+    if len(incident.of(Part.ERROR)) == 1 and len(incident.hosts) > 2:
+        return _may_have_gone_first([fact.node for fact in found], complaints)
+    return blame(found[0], found, incident)
+
+
+def _took_a_pod(host: Host, start: datetime, end: datetime) -> bool:
+    return any(event.kind == Kind.POD_STARTED and start <= event.time < end for event in host.events)
+
+
+def _was_up(node: str, incident: Incident) -> bool:
+    """Whether its Node's first trouble on record came only well after the failure."""
+    times = incident.setting.outages.get(node, ())
+    first = min((time for time in times if time > incident.began - INCIDENT_GAP), default=ALWAYS)
+    return first > incident.began + _NOTICED_WITHIN
+
+
+def _stayed_ready(host: Host, incident: Incident) -> bool:
+    """Whether its Node has been ready all along, for longer than a dead one would seem so."""
+    is_late_enough = incident.setting.survey.time - incident.began > causes.LOST_AFTER
+    return is_late_enough and (host.ready_since or NEVER) < incident.began
 
 
 def vanished(incident: Incident) -> Outcome | None:
@@ -216,7 +264,16 @@ def vanished(incident: Incident) -> Outcome | None:
     if not found and complaints and setting.survey.from_logs and len(unheard) == 1:
         found = _only_log_that_stops(unheard[0], incident)
     if found and len(found) <= len(hosts) / 2 and (complaints or found[0].sign is causes.NODE_GONE):
-        return blame(found[0], found, incident)
+        # A host that was up has only lost its record. In a hang, though, its silence is the one lead.
+        up = {
+            host.node
+            for host in unheard
+            if _was_up(host.node, incident) or (incident.of(Part.ERROR) and _stayed_ready(host, incident))
+        }
+        if down := [fact for fact in found if fact.node not in up]:
+            return blame(down[0], down, incident)
+        if complaints:
+            return _may_have_gone_first([fact.node for fact in found], complaints)
     if lacking and complaints:
         why = "their logs are missing" if setting.survey.from_logs else "they have been deleted"
         return Outcome(
@@ -326,7 +383,11 @@ def odd_one_out(incident: Incident) -> Outcome | None:
     if rest and first.sign is not causes.LEFT_EARLY and not _stands_apart(first, rest):
         return None
     others = (f for f in incident.harm if f.place != first.place and f.node and f.time >= first.time)
-    if (second := next(others, None)) and first.sign is not causes.LEFT_EARLY:
+    second = next(others, None)
+    if first.detail == _ABORTED and second and second.time - first.time < CLEAR_LEAD:
+        why = "JAX also aborts so when it has waited too long for a peer, and no pod ran on for much longer"
+        return Outcome(Cause.UNKNOWN, [first], missing=why)
+    if second and first.sign is not causes.LEFT_EARLY:
         first = replace(
             first,
             text=f"{first.text} The next followed {(second.time - first.time).total_seconds():.0f}s later.",
@@ -386,13 +447,15 @@ def weak_sign(incident: Incident) -> Outcome | None:
     """A few hosts show something that would not by itself explain a failure, and nothing else does."""
     weak = (fact for fact in incident.near if fact.sign.part is Part.WEAK or _is_chronic(fact))
     found = sorted(weak, key=lambda fact: (fact.sign.survivable, SIGNS.index(fact.sign)))
-    # Among pods that ended, it must be that of the first.
+    # Among pods that ended, it must be that of the first, and come shortly before that end.
     first_end = min(incident.left_at.values(), default=ALWAYS)
     waited = any(fact.time < first_end for fact in incident.of(Part.ECHO))
     if incident.left_at and not waited:
-        found = [
-            f for f in found if f.sign.part is Part.WEAK and incident.left_at.get(f.node, ALWAYS) == first_end
-        ]
+        recent = (f for f in found if f.sign.part is Part.WEAK and f.end >= first_end - MINUTE)
+        found = [fact for fact in recent if incident.left_at.get(fact.node) == first_end]
+    elif not incident.left_at and all(fact.sign is causes.JOB_FAILED for fact in incident.harm):
+        # With no end on record, the controller's word is the nearest time for it.
+        found = [fact for fact in found if fact.end >= incident.began - MINUTE]
     if not found or len({fact.node for fact in found}) > len(incident.hosts) / 2:
         return None
     return blame(found[0], found, incident)
@@ -415,4 +478,7 @@ def failed_alike(incident: Incident) -> Outcome | None:
     unrecorded = _unrecorded(incident)
     if len(unrecorded) == 1 and len(errors) == len(incident.hosts) - 1 and len(errors) > 3:
         return _may_have_gone_first(unrecorded, errors)
+    if len(errors) < incident.size and all(fact.detail == _ABORTED for fact in errors):
+        why = "JAX aborts so on every host that loses a peer, so look among the pods that did not"
+        return Outcome(Cause.UNKNOWN, errors, missing=why)
     return Outcome(Cause.PROGRAM, errors)
