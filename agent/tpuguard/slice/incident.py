@@ -19,6 +19,8 @@ INCIDENT_GAP = timedelta(minutes=5)
 CLEAR_LEAD = timedelta(seconds=10)
 # Hosts look about once a second, so closer times than this have no known order.
 SAME_MOMENT = timedelta(seconds=2)
+# Workers do not wait longer than this for one that never joins, and a host is repaired within it.
+LONGEST_WAIT = timedelta(minutes=30)
 MINUTE = timedelta(minutes=1)
 
 
@@ -30,6 +32,11 @@ class Outcome:
     blames: bool = False
     # Why no host can be blamed, if the cause is unknown.
     missing: str = ""
+
+
+def may_have_gone_first(nodes: Sequence[str], errors: Sequence[Fact]) -> Outcome:
+    why = f"nothing is on record of the pod on {nodes[0]}, which may have gone first"
+    return Outcome(Cause.UNKNOWN, errors, missing=why)
 
 
 @dataclass(frozen=True)

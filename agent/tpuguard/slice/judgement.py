@@ -7,12 +7,13 @@ from datetime import datetime
 from itertools import pairwise
 
 from tpuguard.model.job import DEPLOYMENT
-from tpuguard.slice import causes, reasoning
+from tpuguard.slice import absence, causes, reasoning
 from tpuguard.slice.attempts import Attempt, attempts_of, is_an_end
 from tpuguard.slice.causes import Cause, Part, Weight
 from tpuguard.slice.early import early_end
 from tpuguard.slice.fact import ALWAYS, NEVER, Fact
 from tpuguard.slice.facts import facts_of
+from tpuguard.slice.faults import blame
 from tpuguard.slice.incident import INCIDENT_GAP, Incident, Outcome, Setting, one_each
 from tpuguard.slice.names import stem
 from tpuguard.slice.slices import short_pools
@@ -246,7 +247,7 @@ def _harmless(setting: Setting, attempts: Sequence[Attempt], used: set[Fact]) ->
         own = sorted((f for f in faults if attempt.start <= f.time < attempt.end), key=lambda fact: fact.time)
         for spell in _spells(own):
             first, over_at = spell[0], max(fact.end for fact in spell)
-            outcome = reasoning.blame(first, spell, Incident(setting, attempt, spell))
+            outcome = blame(first, spell, Incident(setting, attempt, spell))
             ran_again = attempt.end < NEVER or any(
                 f.sign is causes.OPENED and f.node == first.node and f.time > first.time
                 for f in attempt.facts
@@ -270,7 +271,7 @@ def _spells(faults: Sequence[Fact]) -> list[list[Fact]]:
 def _not_running(incident: Incident, number: int) -> Iterator[Finding]:
     """Nothing has gone wrong in the last attempt, but it may still be waiting for something."""
     attempt, setting = incident.attempt, incident.setting
-    outcome = reasoning.never_joined(incident) or reasoning.not_placed(incident)
+    outcome = absence.never_joined(incident) or absence.not_placed(incident)
     pending = [fact for fact in attempt.facts if fact.sign is causes.PENDING and not fact.until]
     a_worker_runs = any(host.node in setting.running for host in incident.hosts)
     if not outcome and pending and not a_worker_runs and not attempt.left:

@@ -1,0 +1,188 @@
+"""The rules that compare how and when the pods ended, where no host shows a cause of its own. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from statistics import median_low
+
+from tpuguard.slice import causes
+from tpuguard.slice.attempts import is_an_end
+from tpuguard.slice.causes import SIGNS, Cause, Part
+from tpuguard.slice.fact import NEVER, Fact
+from tpuguard.slice.faults import blame
+from tpuguard.slice.incident import (
+    CLEAR_LEAD,
+    INCIDENT_GAP,
+    MINUTE,
+    SAME_MOMENT,
+    Incident,
+    Outcome,
+    may_have_gone_first,
+    one_each,
+)
+
+# An error is dated by its container's exit, which can come this long after the others were stopped for it.
+_SLOW_TO_EXIT = timedelta(seconds=5)
+# A job's controller or queue says why it stopped the pods only once they have gone.
+_REASON_FOLLOWS = timedelta(minutes=2)
+# The exit code of SIGABRT, with which JAX ends a process that has lost a peer or timed out.
+_ABORTED = "134"
+
+
+def ended_unseen(incident: Incident) -> Outcome | None:
+    """The job failed, and every pod but one was then told to stop. That one has gone, so it had ended."""
+    attempt, pods = incident.attempt, incident.setting.survey.pods
+    failed = any(fact.sign is causes.JOB_FAILED for fact in incident.harm)
+    only_stops = all(fact.sign in (causes.JOB_FAILED, causes.STOPPED) for fact in incident.harm)
+    if not (failed and only_stops) or pods is None:
+        return None
+    stopped = {fact.pod for fact in incident.of(Part.STOP)}
+    accounted = stopped | {pod.name for pod in pods} | {fact.pod for fact in attempt.facts if is_an_end(fact)}
+    rest = one_each(f for f in attempt.facts if f.sign is causes.STARTED and f.pod not in accounted)
+    if len(rest) != 1 or len(stopped) < max(1, len(incident.hosts) - 1):
+        return None
+    text = "Every other pod was told to stop, and this one was not. How it ended is no longer on record."
+    how = "by itself before the others were stopped"
+    return blame(
+        replace(rest[0], sign=causes.LEFT_EARLY, text=text, onset=incident.began, detail=how), (), incident
+    )
+
+
+def stopped(incident: Incident) -> Outcome | None:
+    """An order to stop came before anything went wrong."""
+    errors = _errors(incident)
+    reports = (fact for fact in incident.of(Part.ECHO) if fact.sign is not causes.JOB_FAILED)
+    went_wrong = min((fact.time for fact in (*errors, *reports)), default=NEVER)
+    if not (ahead := [stop for stop in _stops(incident) if stop.time <= went_wrong]):
+        return None
+    told_at = ahead[0].time
+    reasons = [f for f in incident.harm if f.sign.part is Part.STOP and f.sign is not causes.STOPPED]
+    if reasons := [f for f in reasons if f.time - told_at <= (_SLOW_TO_EXIT if f.node else _REASON_FOLLOWS)]:
+        return blame(min(reasons, key=lambda fact: (SIGNS.index(fact.sign), fact.time)), reasons, incident)
+    # The controller stops many at once, and for an error that Kubernetes may date a little later.
+    allowance = _SLOW_TO_EXIT if len(ahead) > 1 else timedelta()
+    if len(errors) == 1 and errors[0].time - told_at <= allowance:
+        return None
+    completions = (fact.time for fact in incident.attempt.facts if fact.sign is causes.COMPLETED)
+    if any(-SAME_MOMENT <= told_at - time <= INCIDENT_GAP for time in completions):
+        return Outcome(Cause.NONE, ())
+    together = [stop for stop in ahead if stop.time - told_at < SAME_MOMENT]
+    # A controller that says that the job failed stopped these pods itself, for a cause not on record.
+    job_failed = any(fact.sign is causes.JOB_FAILED for fact in incident.harm)
+    others_followed = len(ahead) > len(together) or bool(errors)
+    if job_failed and not (len(together) == 1 and others_followed):
+        # But where agents would have seen any failure, the pod that went first is that cause.
+        is_watched = all(host.status and not host.gap for host in incident.hosts)
+        went_first = all(told_at < stop.time for stop in ahead[1:])
+        return blame(ahead[0], (), incident) if is_watched and went_first else None
+    return blame(together[0], together, incident)
+
+
+def _killed_together(incident: Incident) -> list[Fact]:
+    """A controller's kill has the usual code, but comes to many at once, or after the first failure."""
+    killed = [fact for fact in incident.of(Part.ERROR) if fact.sign is causes.KILLED]
+    is_first = killed and all(f.time > killed[0].time for f in incident.of(Part.ERROR) if f is not killed[0])
+    is_alone = len(killed) == 1 or (len(killed) > 1 and killed[1].time - killed[0].time >= SAME_MOMENT)
+    return killed[1:] if is_first and is_alone else killed
+
+
+def _stops(incident: Incident) -> list[Fact]:
+    killed = (replace(fact, sign=causes.STOPPED) for fact in _killed_together(incident))
+    return sorted((*incident.of(Part.STOP), *killed), key=lambda fact: fact.time)
+
+
+def _errors(incident: Incident) -> list[Fact]:
+    killed = set(_killed_together(incident))
+    return [fact for fact in incident.of(Part.ERROR) if fact not in killed]
+
+
+def odd_one_out(incident: Incident) -> Outcome | None:
+    """One pod failed alone, or in another way than the rest, or clearly before them."""
+    if not (errors := _errors(incident)) or (incident.size == 1 and errors[0].sign is causes.FAILED):
+        return None
+    first, *rest = errors
+    # It had only been waiting if it, or just a few others, reported trouble before it ended.
+    messengers = {fact.node for fact in incident.of(Part.ECHO) if fact.time < first.time and fact.node}
+    if first.node in messengers or 0 < len(messengers) < len(incident.hosts) / 2:
+        return None
+    if first.sign is not causes.LEFT_EARLY and _ended_with(first, incident):
+        return None
+    if first.sign is causes.FAILED and len(incident.hosts) == 2 and (unrecorded := _unrecorded(incident)):
+        return may_have_gone_first(unrecorded, errors)
+    if _may_await_them_all(first, incident):
+        why = "no other pod got to run for longer, so the same error may have awaited them all"
+        return Outcome(Cause.UNKNOWN, errors, missing=why) if not incident.are_many(errors) else None
+    if rest and first.sign is not causes.LEFT_EARLY and not _stands_apart(first, rest):
+        return None
+    others = (f for f in incident.harm if f.place != first.place and f.node and f.time >= first.time)
+    second = next(others, None)
+    if first.detail == _ABORTED and second and second.time - first.time < CLEAR_LEAD:
+        why = "JAX also aborts so when it has waited too long for a peer, and no pod ran on for much longer"
+        return Outcome(Cause.UNKNOWN, [first], missing=why)
+    if second and first.sign is not causes.LEFT_EARLY:
+        first = replace(
+            first,
+            text=f"{first.text} The next followed {(second.time - first.time).total_seconds():.0f}s later.",
+        )
+    return blame(first, (), incident)
+
+
+def _unrecorded(incident: Incident) -> list[str]:
+    """The hosts of whose pods nothing at all is known."""
+    known = {fact.node for fact in incident.attempt.facts if fact.pod} | incident.setting.running
+    return [host.node for host in incident.hosts if host.node not in known]
+
+
+def _may_await_them_all(first: Fact, incident: Incident) -> bool:
+    """The first pod to start is the first to meet a bug at start-up, and the rest are stopped for it."""
+    if first.sign is not causes.FAILED or first.lasted is None or first.lasted > MINUTE.total_seconds():
+        return False
+    starts = [f for f in incident.attempt.facts if f.sign is causes.STARTED and f.node != first.node]
+    running, now = incident.setting.running, incident.setting.survey.time
+    # A pod that has gone with no record went at about the same time.
+    ran_for = (
+        incident.left_at.get(f.node, now if f.node in running else first.time) - f.time for f in starts
+    )
+    return all(each < timedelta(seconds=first.lasted) + _SLOW_TO_EXIT for each in ran_for)
+
+
+def _ended_with(first: Fact, incident: Incident) -> bool:
+    """Whether a peer ended no later, in a way that is not on record."""
+    groups = incident.setting.groups
+    ends = (
+        f
+        for f in incident.attempt.facts
+        if f.sign is causes.ENDED and f.node != first.node and f.end > first.time
+    )
+    return any(groups[f.node] == groups.get(first.node) and f.time < first.time + SAME_MOMENT for f in ends)
+
+
+def _stands_apart(first: Fact, rest: Sequence[Fact]) -> bool:
+    lead = rest[0].time - first.time
+    if lead and all(other.detail != first.detail for other in rest):
+        return True
+    # A bug at start-up ends each pod equally soon after its own start, whenever that was.
+    lasted = [other.lasted for other in rest if other.lasted is not None]
+    own = first.lasted
+    if lasted and own is not None and own < 600 and abs(median_low(lasted) - own) < lead.total_seconds() / 2:
+        return False
+    # Those that lose a peer time out together, so a true lead is long beside their own spread.
+    return lead >= CLEAR_LEAD and lead > 2 * (rest[len(rest) // 2].time - rest[0].time)
+
+
+def failed_alike(incident: Incident) -> Outcome | None:
+    errors = _errors(incident)
+    # Errors that follow a hang are only the time-outs of hosts that waited.
+    waited = errors and any(
+        f.time < errors[0].time and f.sign is not causes.JOB_FAILED for f in incident.of(Part.ECHO)
+    )
+    if not errors or waited or not (incident.size == 1 or incident.are_many(errors)):
+        return None
+    # When a bug fails the job, the controller removes many pods or none.
+    unrecorded = _unrecorded(incident)
+    if len(unrecorded) == 1 and len(errors) == len(incident.hosts) - 1 and len(errors) > 3:
+        return may_have_gone_first(unrecorded, errors)
+    if len(errors) < incident.size and all(fact.detail == _ABORTED for fact in errors):
+        why = "JAX aborts so on every host that loses a peer, so look among the pods that did not"
+        return Outcome(Cause.UNKNOWN, errors, missing=why)
+    return Outcome(Cause.PROGRAM, errors)
