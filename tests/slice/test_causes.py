@@ -51,3 +51,16 @@ def test_a_healthy_host_is_not_blamed_however_little_is_known(failure):
 def test_no_decoy_is_blamed_at_any_timing(failure):
     results = (play(failure, seed) for seed in SEEDS)
     assert [(each.seed, each.summary) for each in results if each.score is Score.INNOCENT] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        ("an_import_fails_on_every_host", 134),
+        ("one_peer_of_a_deadlocked_process_aborts_first", 134),
+        ("a_leftover_process_went_just_in_time", 144),
+    ],
+)
+def test_a_rare_timing_blames_no_healthy_host(name, seed):
+    result = play(next(each for each in KINDS if each.name == name), seed)
+    assert result.score is not Score.INNOCENT, result.summary

@@ -39,7 +39,11 @@ def ended_unseen(incident: Incident) -> Outcome | None:
     stopped = {fact.pod for fact in incident.of(Part.STOP)}
     accounted = stopped | {pod.name for pod in pods} | {fact.pod for fact in attempt.facts if is_an_end(fact)}
     rest = one_each(f for f in attempt.facts if f.sign is causes.STARTED and f.pod not in accounted)
-    if len(rest) != 1 or len(stopped) < max(1, len(incident.hosts) - 1):
+    # Of two pods, either may have given up on the other.
+    if len(rest) != 1 or len(stopped) < max(2, len(incident.hosts) - 1):
+        return None
+    # So soon after its start, it may only have been the first to meet a bug that awaited them all.
+    if incident.began - rest[0].time < MINUTE:
         return None
     text = "Every other pod was told to stop, and this one was not. How it ended is no longer on record."
     how = "by itself before the others were stopped"

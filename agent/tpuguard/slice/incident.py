@@ -141,7 +141,7 @@ class Incident:
         """Whether a host's fault was over before the attempt got going, on that host and on most others."""
         if fault.pod or fault.sign.part is not Part.OWN or fault.sign.survivable or fault.sign.hurts:
             return False
-        return any(
+        return fault.end < self.attempt.start or any(
             fault.node in times and fault.end < min(times[fault.node], usual) for times, usual in self._starts
         )
 
