@@ -110,6 +110,16 @@ def one_peer_of_a_deadlocked_process_aborts_first(job: Job) -> Truth:
     return Truth(Cause.POD, [job.nodes[job.rank]])
 
 
+@kind(NOT_RAY, needs_agents=True)
+def the_one_worker_that_reports_a_slice_error_exits_first(job: Job) -> Truth:
+    job.run()
+    faulty, job.rank = job.victim.node, job.nodes.index(bystander(job))
+    job.victim.node.alert("SliceError", job.time, "The job reports a slice error.", job.id)
+    job.wait(5, 30)
+    one_dies(job, 1)
+    return Truth(Cause.HOST, [faulty])
+
+
 @kind()
 def every_node_is_cut_off(job: Job) -> Truth:
     job.run()

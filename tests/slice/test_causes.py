@@ -16,6 +16,8 @@ AT_WORST = {
     # A bug on all hosts can also leave one running until it is stopped.
     "one_process_deadlocks_and_the_rest_time_out": {Cause.PROGRAM, Cause.UNKNOWN},
     "one_peer_of_a_deadlocked_process_aborts_first": {Cause.PROGRAM, Cause.UNKNOWN},
+    # Nothing points to the faulty host.
+    "the_one_worker_that_reports_a_slice_error_exits_first": {Cause.UNKNOWN},
     # A pod of which nothing is on record may have been the first to fail.
     "one_agent_is_down_as_a_bug_hits_every_host": {Cause.UNKNOWN},
     "a_node_is_scaled_down_after_a_bug": {Cause.UNKNOWN},
@@ -59,6 +61,9 @@ def test_no_decoy_is_blamed_at_any_timing(failure):
         ("an_import_fails_on_every_host", 134),
         ("one_peer_of_a_deadlocked_process_aborts_first", 134),
         ("a_leftover_process_went_just_in_time", 144),
+        ("an_agent_is_replaced_after_a_bug", 214),
+        ("one_node_offers_no_chips", 215),
+        ("the_kernel_killed_a_stranger_minutes_before_a_bug", 232),
     ],
 )
 def test_a_rare_timing_blames_no_healthy_host(name, seed):

@@ -68,7 +68,9 @@ def _would_show(sign: causes.Sign, host: Host, incident: Incident) -> bool:
     errors = incident.of(Part.ERROR)
     failed_too = any(fact.node == host.node and fact.detail == errors[0].detail for fact in errors)
     # An agent may be newer than the job. It is, if only an Event, which has a reason, tells of the start.
-    reasons = [event.reason for event in host.events if event.kind == Kind.POD_STARTED]
+    reasons = [
+        event.reason for event in host.events if event.kind == Kind.POD_STARTED and event.time <= began
+    ]
     is_new = (reasons and all(reasons)) or (host.ready_since or ALWAYS) > since
     return is_watched and not (had_chips or has_chips or left_first or failed_too or is_new)
 

@@ -25,6 +25,8 @@ from tpuguard.slice.incident import (
 _SLOW_TO_EXIT = timedelta(seconds=5)
 # A job's controller or queue says why it stopped the pods only once they have gone.
 _REASON_FOLLOWS = timedelta(minutes=2)
+# For how many seconds jax.distributed.initialize waits for every process, by default.
+_JOIN_TIMEOUT = 300
 # The exit code of SIGABRT, with which JAX ends a process that has lost a peer or timed out.
 _ABORTED = "134"
 
@@ -138,8 +140,13 @@ def _unrecorded(incident: Incident) -> list[str]:
 
 
 def _may_await_them_all(first: Fact, incident: Incident) -> bool:
-    """The first pod to start is the first to meet a bug at start-up, and the rest are stopped for it."""
-    if first.sign is not causes.FAILED or first.lasted is None or first.lasted > MINUTE.total_seconds():
+    """The first pod to start is the first to meet a bug at start-up, or to give up on one that never joins.
+
+    The rest are then stopped for it.
+    """
+    if first.sign is not causes.FAILED or first.lasted is None:
+        return False
+    if not (first.lasted <= MINUTE.total_seconds() or 0 <= first.lasted - _JOIN_TIMEOUT <= 30):
         return False
     starts = [f for f in incident.attempt.facts if f.sign is causes.STARTED and f.node != first.node]
     running, now = incident.setting.running, incident.setting.survey.time

@@ -89,7 +89,7 @@ def weak_sign(incident: Incident) -> Outcome | None:
     found = sorted(weak, key=lambda fact: (fact.sign.survivable, SIGNS.index(fact.sign)))
     # Among pods that ended, it must be that of the first, and come shortly before that end.
     first_end = min(incident.left_at.values(), default=ALWAYS)
-    waited = any(fact.time < first_end for fact in incident.of(Part.ECHO))
+    waited = any(f.time < first_end and f.sign is not causes.JOB_FAILED for f in incident.of(Part.ECHO))
     if incident.left_at and not waited:
         recent = (f for f in found if f.sign.part is Part.WEAK and f.end >= first_end - MINUTE)
         found = [fact for fact in recent if incident.left_at.get(fact.node) == first_end]
