@@ -64,8 +64,12 @@ def explained(user, job, cause, *options):
     assert not [note for note in report["notes"] if "permission" in note]
     command = (report["verdict"]["next_step"] or "").partition(": ")[2]
     # The role gives no pod's log, so this is run as the job's owner would.
-    shown = run("env", PATH, "sh", "-c", command).stdout if command.startswith("kubectl ") else None
-    return report | {"summary": report["verdict"]["summary"], "next_step_shows": shown}
+    output = run("env", PATH, "sh", "-c", command).stdout if command.startswith("kubectl ") else None
+    return report | {"summary": report["verdict"]["summary"], "next_step_shows": output}
+
+
+def shown(report):
+    return [line for line in report["timeline"] if not line["routine"]]
 
 
 def blamed(report):
@@ -112,6 +116,8 @@ def test_an_oom_kill_is_explained_while_its_pod_lasts_and_after(oncall, job, age
 
 
 def test_an_error_of_one_pod_names_it(oncall, job, node):
+    # In a job's first minute, one pod's error may be only the first of a bug that awaits them all.
+    time.sleep(62)
     job.run_on(2, "echo No such shard.; exit 1")
     job.wait_until_failed()
 
@@ -212,8 +218,11 @@ def test_a_deleted_pod_is_an_interruption(oncall, job, node):
     job.wait_until_failed()
 
     report = explained(oncall, job, "interrupted")
-    assert f"pod {job.pod(1).name} on host {node.name} got deleted" in report["summary"]
-    assert f"pod/{job.pod(1).name}" in report["next_step_shows"]
+    # The controller may delete the rest within the same second, and then none is known to be the first.
+    first = f"pod {job.pod(1).name} on host {node.name} got deleted"
+    assert first in report["summary"] or f"{SIZE} pods got deleted" in report["summary"]
+    assert f"pod/{job.name}" in report["next_step_shows"]
+    assert all(job.name in line["subject"] for line in shown(report) if line["kind"].startswith("pod_"))
     deleted = mock.exited(mock.deleted(running_mock(), FAILED), FAILED + 1, 143)
     assert story(job.versions(1)[-1]) == story(deleted)
 

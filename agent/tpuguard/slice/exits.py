@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from statistics import median_low
 
+from tpuguard.model.job import JOB
 from tpuguard.slice import causes
 from tpuguard.slice.attempts import is_an_end
 from tpuguard.slice.causes import SIGNS, Cause, Part
@@ -79,8 +80,12 @@ def stopped(incident: Incident) -> Outcome | None:
     if job_failed and not (len(together) == 1 and others_followed):
         # But where agents would have seen any failure, the pod that went first is that cause.
         is_watched = all(host.status and not host.gap for host in incident.hosts)
-        went_first = all(told_at < stop.time for stop in ahead[1:])
-        return blame(ahead[0], (), incident) if is_watched and went_first else None
+        if is_watched and all(told_at < stop.time for stop in ahead[1:]):
+            return blame(ahead[0], (), incident)
+        # A controller can follow within the second. A plain Job has no head that could have failed unseen.
+        job = incident.setting.survey.job
+        if not (is_watched and job and job.kind == JOB):
+            return None
     return blame(together[0], together, incident)
 
 

@@ -74,7 +74,9 @@ def conclude(survey: Survey) -> Report:
     if (onset := found[0].facts[0].onset if found else None) and abs(onset - survey.start) < INCIDENT_GAP:
         notes.append("The first suspect failed near the start of --since. Look further back for a cause.")
     attempts = _endings(*judged.values()) if survey.job else []
-    lines = timeline({name: [*hosts, Host("", events=survey.events)] for name, hosts in grouped.items()})
+    lines = timeline(
+        {name: [*hosts, Host("", events=survey.events)] for name, hosts in grouped.items()}, survey.job
+    )
     return Report(survey, result, found, attempts, _affected(survey, blamed), lines, notes, Steps(survey))
 
 

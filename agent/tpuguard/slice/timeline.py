@@ -7,6 +7,7 @@ from datetime import datetime
 from tpuguard.kube.pod_events import PENDING
 from tpuguard.model.alerts import RUNTIME_UNAVAILABLE, VBAR_AGENT_CRASHED
 from tpuguard.model.events import Kind
+from tpuguard.model.job import JobId
 from tpuguard.model.state import Hold
 from tpuguard.slice.slices import name_of
 from tpuguard.slice.survey import Event, Host
@@ -49,7 +50,7 @@ def is_routine(event: Event) -> bool:
     )
 
 
-def timeline(slices: Mapping[str, Sequence[Host]]) -> list[Line]:
+def timeline(slices: Mapping[str, Sequence[Host]], job: JobId | None) -> list[Line]:
     lines = []
     for name, hosts in slices.items():
         latest: dict[tuple[object, ...], Line] = {}
@@ -67,9 +68,9 @@ def timeline(slices: Mapping[str, Sequence[Host]]) -> list[Line]:
             line = latest.get(key)
             within = CRASH_FOLD_SECONDS if event.kind == "vbar_agent_crash" else FOLD_SECONDS
             if not line or (event.time - line.until).total_seconds() > within:
-                line = Line(
-                    event.time, event.time, name, event.kind, subject, event.message, is_routine(event), {}
-                )
+                # The fate of a host's other jobs would be taken for this one's.
+                routine = is_routine(event) or bool(of_a_pod and job and event.job not in (None, job))
+                line = Line(event.time, event.time, name, event.kind, subject, event.message, routine, {})
                 line.found_running = event.kind == "job_start" and not event.is_start
                 lines.append(line)
                 latest[key] = line
