@@ -5,7 +5,15 @@ from dataclasses import replace
 from tpuguard.exporter.alerts.of_jobs import stopped
 from tpuguard.exporter.jobs.chip_time import ChipTime
 from tpuguard.exporter.jobs.chip_use import Account, chip_use, shares_of
-from tpuguard.exporter.jobs.phases import JobAccount, Runs, Worker, follow_runs, job_use, unseen_use
+from tpuguard.exporter.jobs.phases import (
+    JobAccount,
+    Runs,
+    Worker,
+    first_runs,
+    follow_runs,
+    job_use,
+    unshared_use,
+)
 from tpuguard.exporter.snapshot import Snapshot
 from tpuguard.model.latest import Clock
 from tpuguard.model.state import Hold
@@ -21,25 +29,28 @@ class Accounts:
         self._by_use = ChipTime[Account](clock)
         self._by_job = ChipTime[JobAccount](clock)
         self._starts = ChipTime[Worker](clock)
-        self._runs = Runs()
+        # None until jobs have first been seen.
+        self._runs: Runs | None = None
 
     def update(self, snapshot: Snapshot) -> None:
         interval, host = snapshot.policy.interval, snapshot.node_name
         shares = shares_of(snapshot.look, snapshot.jobs, snapshot.cluster)
         self._by_use.update(chip_use(shares) or None, interval)
 
+        pods, started = snapshot.cluster.last_pods, tuple[Worker, ...]()
         if snapshot.sees_jobs:
-            self._runs = follow_runs(
-                self._runs, shares, host, was_watching=snapshot.watched_since < snapshot.now
-            )
-            rates = job_use(
-                shares, self._runs, host, stopped(snapshot).keys(), _INTERVALS_TO_ANSWER * interval
-            )
+            self._runs = follow_runs(self._runs or first_runs(snapshot.jobs), shares, pods, host)
             started = self._runs.started
         else:
-            rates, started = unseen_use(snapshot.cluster.pods or ()), ()
-        # A rate of 0 keeps the series for as long as its job is here.
-        workers = dict.fromkeys((run.worker for run in self._runs.runs.values()), 0.0)
+            shares = []
+        runs = self._runs or Runs()
+        rates = job_use(shares, runs, host, stopped(snapshot).keys(), _INTERVALS_TO_ANSWER * interval)
+        is_seen = snapshot.sees_jobs and snapshot.cluster.pods is not None
+        for account, chips in unshared_use(shares, runs, pods, is_seen=is_seen):
+            rates[account] = rates.get(account, 0.0) + chips
+        # A rate of 0 keeps the series for as long as its job is here. It begins only once the chips are
+        # opened, so that a count that stays at 0 means a job that is older than its agent.
+        workers = {run.worker: 0.0 for run in runs.runs.values() if run.processes}
         if Hold.DUPLICATE_AGENT in snapshot.holds:
             # The other agent on this node counts its jobs.
             rates, workers, started = {}, {}, ()

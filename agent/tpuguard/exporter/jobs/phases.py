@@ -6,12 +6,13 @@ chips before the real program is no restart.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tpuguard.exporter.jobs.chip_use import Share, Use, team_of
 from tpuguard.exporter.jobs.grouping import Part
+from tpuguard.exporter.jobs.results import JobResult
 from tpuguard.kube.cluster import Pod
 from tpuguard.model.job import JobId, Phase
 from tpuguard.model.look import Halt, place_of
@@ -42,19 +43,27 @@ class Worker(NamedTuple):
 
 @dataclass(frozen=True)
 class Run:
+    """A pod's latest run, kept for as long as the pod. A Slurm job's is kept while it has chips open."""
+
     worker: Worker
-    # The processes that last had its chips open, and their containers' ids.
+    # The processes that last had its chips open, and their containers' ids, or "" for one that has none.
     processes: frozenset[Hashable] = frozenset()
     containers: frozenset[str] = frozenset()
     worked: bool = False
+    # The most chips that it has had open. A pod with a DRA claim does not say how many it has.
+    chips: float = 0.0
+
+    @property
+    def idle_phase(self) -> Phase:
+        return Phase.WAITING if self.worked else Phase.STARTING
 
 
 @dataclass(frozen=True)
 class Runs:
+    # The processes that were there when we first looked. They count as having worked, and as no start.
+    found: frozenset[Hashable] = frozenset()
     # By a pod's uid or a Slurm job's number.
     runs: Mapping[str, Run] = field(default_factory=dict)
-    # The processes that were there before we looked. Nothing is known of their start.
-    found: frozenset[Hashable] = frozenset()
     # The workers that have begun a run since the last time.
     started: tuple[Worker, ...] = ()
 
@@ -71,35 +80,40 @@ def _process(part: Part) -> Hashable:
     return part.holder.identity if part.holder else part.key
 
 
-def follow_runs(last: Runs, shares: Sequence[Share], host: str, *, was_watching: bool) -> Runs:
-    present = frozenset(_process(share.part) for share in shares if share.part)
-    found = last.found & present if was_watching else present
-    owned = defaultdict[tuple[str, Worker], list[Share]](list)
+def first_runs(results: Sequence[JobResult]) -> Runs:
+    return Runs(found=frozenset(_process(part) for result in results for part in result.job.parts))
+
+
+def follow_runs(last: Runs, shares: Sequence[Share], pods: Sequence[Pod], host: str) -> Runs:
+    opened = defaultdict[tuple[str, Worker], list[Share]](list)
     for share in shares:
-        if owner := _owner(share, host):
-            owned[owner].append(share)
+        if share.part and (owner := _owner(share, host)):
+            opened[owner].append(share)
     runs, started = {}, []
-    for (key, worker), own in owned.items():
-        runs[key], is_new = _follow(last.runs.get(key, Run(worker)), own, found)
+    for pod in pods:
+        if pod.job and not pod.finished:
+            run = last.runs.get(pod.uid, Run(Worker(pod.job, pod.worker)))
+            runs[pod.uid] = replace(run, worked=run.worked and not _is_restarting(pod, run))
+    for (key, worker), own in opened.items():
+        runs[key], is_new = _follow(last.runs.get(key, Run(worker)), own, last.found)
         started += [worker] * is_new
-    return Runs(runs, found, tuple(started))
+    return Runs(last.found, runs, tuple(started))
 
 
-def _follow(run: Run, shares: Sequence[Share], found: Set[Hashable]) -> tuple[Run, bool]:
+def _follow(run: Run, opened: Sequence[Share], found: Set[Hashable]) -> tuple[Run, bool]:
     """The run now, and whether it has just begun."""
-    if not (parts := [share.part for share in shares if share.part]):
-        return replace(run, worked=run.worked and not _is_restarting(shares[0].pod)), False
+    parts = [share.part for share in opened if share.part]
     processes = frozenset(map(_process, parts))
     containers = frozenset(name for part in parts for name in _containers(part))
-    is_new, worked = False, run.worked
-    if processes.isdisjoint(run.processes):
-        worked = not processes.isdisjoint(found)
-        is_new = run.worked or containers.isdisjoint(run.containers)
-        # One that we find running may be old, unless we knew the run before it.
-        is_new &= not worked or bool(run.processes)
-    busy = sum(share.chips for share in shares if share.use is Use.BUSY)
-    worked |= busy >= LEAST_WORK * sum(share.chips for share in shares if share.part)
-    return Run(run.worker, processes, containers, worked), is_new
+    chips = sum(share.chips for share in opened)
+    works = sum(share.chips for share in opened if share.use is Use.BUSY) >= LEAST_WORK * chips
+    if processes & run.processes:
+        worked, is_new = run.worked, False
+    elif processes & found:
+        worked, is_new = True, False
+    else:
+        worked, is_new = False, run.worked or containers.isdisjoint(run.containers)
+    return Run(run.worker, processes, containers, worked or works, max(chips, run.chips)), is_new
 
 
 def _containers(part: Part) -> list[str]:
@@ -108,9 +122,10 @@ def _containers(part: Part) -> list[str]:
     return [place_of(part.holder.cgroup)[1]]
 
 
-def _is_restarting(pod: Pod | None) -> bool:
+def _is_restarting(pod: Pod, run: Run) -> bool:
     """A pod that has only closed its chips may be saving its results."""
-    return bool(pod and not pod.terminating and pod.changing)
+    ended = {end.container_id for each in pod.containers if not each.done for end in each.exits}
+    return not pod.terminating and (pod.changing or any(ended & run.containers))
 
 
 def job_use(
@@ -125,13 +140,21 @@ def job_use(
     return uses
 
 
-def unseen_use(pods: Sequence[Pod]) -> dict[JobAccount, float]:
-    """While the chips cannot be seen, Kubernetes still says whose they are."""
-    uses = defaultdict[JobAccount, float](float)
+def unshared_use(
+    shares: Sequence[Share], runs: Runs, pods: Sequence[Pod], *, is_seen: bool
+) -> Iterator[tuple[JobAccount, float]]:
+    """The chips of the pods that no share names, which are theirs until Kubernetes says otherwise."""
+    named = {share.pod.uid for share in shares if share.pod}
     for pod in pods:
-        if pod.job and (chips := sum(container.chips for container in pod.tpu_containers)):
-            uses[JobAccount(pod.job, Phase.UNKNOWN, team_of(pod))] += chips
-    return uses
+        if not pod.job or pod.finished or pod.uid in named:
+            continue
+        run = runs.runs.get(pod.uid, Run(Worker(pod.job, pod.worker)))
+        requested = sum(container.chips for container in pod.tpu_containers)
+        claimed = run.chips if pod.has_claims else 0.0
+        # A pod that we can see has a share of what it requested, unless the chips are another's by now.
+        phase, chips = (run.idle_phase, claimed) if is_seen else (Phase.UNKNOWN, requested or claimed)
+        if chips:
+            yield JobAccount(pod.job, phase, team_of(pod)), chips
 
 
 def _phase(share: Share, run: Run, stopped: Set[str], patience: float) -> Phase:
@@ -144,4 +167,4 @@ def _phase(share: Share, run: Run, stopped: Set[str], patience: float) -> Phase:
         return Phase.BUSY
     if share.use is Use.UNKNOWN and (run.worked or (result and result.age > patience)):
         return Phase.UNKNOWN
-    return Phase.WAITING if run.worked else Phase.STARTING
+    return run.idle_phase
