@@ -7,6 +7,7 @@ import json
 import socket
 import ssl
 import threading
+import time
 
 import pytest
 
@@ -19,11 +20,21 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append((self.path.partition("?")[0], self.headers["Authorization"]))
         status, body = self.server.answer
+        if status is None:
+            self.trickle(body)
+            return
         self.send_response(status)
         if status == 302:
             self.send_header("Location", body.decode())
         self.end_headers()
         self.wfile.write(b'{"data": []}' if status == 200 and "/labels" in self.path else body)
+
+    def trickle(self, beginning):
+        with contextlib.suppress(OSError):
+            self.wfile.write(beginning)
+            for _ in range(40):
+                time.sleep(0.05)
+                self.wfile.write(b" ")
 
     def log_message(self, *_):
         pass
@@ -61,6 +72,7 @@ def serve(cluster):
         (200, b'{"x": ' + b"[" * 100_000, "does not answer as Prometheus does"),
         (200, b'{"data": {"result": [{"metric": {}, "value": [1, "NaN"]}]}}', "no counter can have"),
         (200, EMPTY, "has no series"),
+        (302, b"http://[", "Check --prometheus"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -103,3 +115,12 @@ def test_a_url_is_taken_as_people_paste_it(serve, run, ending):
     server = serve(200, EMPTY)
     run("--prometheus", f"{server.url}/prefix{ending}")
     assert server.asked[0][0] == "/prefix/api/v1/labels"
+
+
+@pytest.mark.parametrize(
+    "beginning", [b"HTTP/1.0 200 OK\r\nA:", b"HTTP/1.0 200 OK\r\n\r\n", b"HTTP/1.0 500 No\r\n\r\n"]
+)
+def test_one_that_trickles_is_given_up(serve, run, monkeypatch, beginning):
+    monkeypatch.setattr("tpuguard.fleet.prometheus.FIRST_TIMEOUT", 0.2)
+    _, output, errors = run("--prometheus", serve(None, beginning).url)
+    assert (output.startswith("0 of 1"), "did not answer within 0.2s" in errors) == (True, True), errors

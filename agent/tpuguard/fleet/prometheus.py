@@ -4,8 +4,10 @@ import http.client
 import json
 import re
 import ssl
+import threading
 import urllib.error
 import urllib.request
+from concurrent.futures import Future
 from http import HTTPStatus
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -18,6 +20,8 @@ from tpuguard.process.errors import SetupError, UnreachableError
 
 # Prometheus itself gives up on a query after two minutes.
 TIMEOUT = 130.0
+# The names of labels are asked for first, and come from an index. The rest of the report is waiting.
+FIRST_TIMEOUT = 30.0
 MOST_BYTES = 64 * 2**20
 _MOST_TOKEN_BYTES = 64 * 2**10
 
@@ -61,32 +65,37 @@ class Prometheus:
         self._opener = urllib.request.build_opener(urllib.request.HTTPSHandler(context=context))
 
     def query(self, expression: str, time: float) -> list[Series]:
-        return self._get("query", _Reply[_Result], query=expression, time=time).result
+        return self._get("query", _Reply[_Result], TIMEOUT, query=expression, time=time).result
 
     def query_range(self, expression: str, start: float, end: float, step: float) -> list[Series]:
         return self._get(
-            "query_range", _Reply[_Result], query=expression, start=start, end=end, step=step
+            "query_range", _Reply[_Result], TIMEOUT, query=expression, start=start, end=end, step=step
         ).result
 
     def label_names(self, metric: str, start: float, end: float) -> list[str]:
         match = {"match[]": metric}
-        return self._get("labels", _Reply[list[str] | None], start=start, end=end, **match) or []
+        return (
+            self._get("labels", _Reply[list[str] | None], FIRST_TIMEOUT, start=start, end=end, **match) or []
+        )
 
-    def _get(self, path: str, form: type[_Reply[Data]], **query: object) -> Data:
-        request = urllib.request.Request(f"{self.url}/api/v1/{path}?{urlencode(query)}")
-        if self._token:
-            # A redirect may lead to another host, which must not get it.
-            request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+    def _get(self, path: str, form: type[_Reply[Data]], timeout: float, **query: object) -> Data:
+        # A socket's time-out begins again with each byte, so only a second thread can keep to a deadline.
+        answer, url = Future[bytes](), f"{self.url}/api/v1/{path}?{urlencode(query)}"
+
+        def fetch() -> None:
+            try:
+                answer.set_result(self._fetch(url))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=fetch, daemon=True).start()
         try:
-            with self._opener.open(request, timeout=TIMEOUT) as response:
-                body = response.read(MOST_BYTES)
-        except urllib.error.HTTPError as error:
-            raise UnreachableError(self._explain(error)) from None
-        except (OSError, http.client.HTTPException) as error:
-            reason = getattr(error, "reason", error)
-            is_unverified = isinstance(reason, ssl.SSLCertVerificationError)
-            advice = "Give its CA with --prometheus-ca-file." if is_unverified else "Check --prometheus."
-            raise UnreachableError(f"no answer from Prometheus at {self.url}: {reason}. {advice}") from None
+            body = answer.result(timeout)
+        except TimeoutError:
+            raise UnreachableError(
+                f"Prometheus at {self.url} did not answer within {timeout:g}s. "
+                f"Check that it is up. {_ASK_FOR_LESS}"
+            ) from None
         if len(body) == MOST_BYTES:
             raise UnreachableError(f"Prometheus's answer is over {MOST_BYTES >> 20} MiB. {_ASK_FOR_LESS}")
         try:
@@ -97,6 +106,22 @@ class Prometheus:
             ) from None
         self.warnings.update(reply.warnings)
         return reply.data
+
+    def _fetch(self, url: str) -> bytes:
+        request = urllib.request.Request(url)
+        if self._token:
+            # A redirect may lead to another host, which must not get it.
+            request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        try:
+            with self._opener.open(request, timeout=TIMEOUT) as response:
+                return bytes(response.read(MOST_BYTES))
+        except urllib.error.HTTPError as error:
+            raise UnreachableError(self._explain(error)) from None
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            reason = getattr(error, "reason", error)
+            is_unverified = isinstance(reason, ssl.SSLCertVerificationError)
+            advice = "Give its CA with --prometheus-ca-file." if is_unverified else "Check --prometheus."
+            raise UnreachableError(f"no answer from Prometheus at {self.url}: {reason}. {advice}") from None
 
     def _explain(self, error: urllib.error.HTTPError) -> str:
         try:
