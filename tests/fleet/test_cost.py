@@ -10,6 +10,7 @@ import pytest
 from benchmarks.prometheus import STEP, Prometheus, Series
 from tests.support.needs import need_program
 from tests.support.scripted_period import LENGTH, RESTARTS, ScriptedPeriod
+from tpuguard.fleet.cost import SECONDS, STARTS
 from tpuguard.model.job import Phase
 
 pytestmark = pytest.mark.slow
@@ -121,3 +122,58 @@ def test_the_readme_shows_this_report(prometheus, period, run):
     prometheus.write(period.series(END))
     output = run("--prometheus", prometheus.url, "--since=30m")[1]
     assert output in (Path(__file__).parents[2] / "README.md").read_text(), output
+
+
+@pytest.mark.parametrize("first", range(STEP, 5 * STEP, STEP))
+def test_a_scrape_every_two_minutes_has_every_restart_and_the_whole_period(prometheus, period, ask, first):
+    prometheus.write(period.sparse_series(END, range(first, LENGTH + 1, 120)))
+    cost = ask("--prometheus", prometheus.url, "--since=30m")["cost"]
+    assert ({job["name"]: job["restarts"] for job in cost["jobs"]}["llama"], cost["coverage"]) == (2, 1)
+    assert 3600 * cost["total"]["chip_hours"] == pytest.approx(period.chip_seconds().total(), rel=0.15)
+
+
+def test_a_restart_during_an_outage_of_prometheus_counts(prometheus, period, ask):
+    times = [time for time in range(STEP, LENGTH + 1, STEP) if not 500 < time < 900]
+    prometheus.write(period.sparse_series(END, times))
+    cost = ask("--prometheus", prometheus.url, "--since=30m")["cost"]
+    assert (cost["total"]["restarts"], cost["coverage"]) == (2, pytest.approx(0.8, abs=0.07))
+
+
+def counter(name, start, *values, **labels):
+    job = {"workload_namespace": "ml", "workload_kind": "Job", "workload_name": "x", "instance": "a"}
+    return Series({"__name__": name} | job | labels, END - start * STEP, values)
+
+
+def test_a_counter_that_is_forgotten_and_comes_back_counts_both_times(prometheus, ask):
+    seconds, starts = (0.0, 0.0, *[3600.0] * 120, None), (0.0, 0.0, *[1.0] * 120, None)
+    for start in (500, 200):
+        prometheus.write([counter(SECONDS, start, *seconds, phase="busy"), counter(STARTS, start, *starts)])
+    total = ask("--prometheus", prometheus.url)["cost"]["total"]
+    assert (total["chip_hours"], total["restarts"]) == (pytest.approx(2, rel=0.02), 1)
+
+
+def test_a_worker_that_joins_an_old_job_is_no_restart(prometheus, ask):
+    old, new = (
+        counter(STARTS, 200, *[1.0] * 200, worker="0"),
+        counter(STARTS, 20, 0.0, *[1.0] * 19, worker="1"),
+    )
+    prometheus.write([old, new, counter(SECONDS, 2, 0.0, 0.0, 3600.0, phase="busy")])
+    assert ask("--prometheus", prometheus.url, "--since=1h")["cost"]["total"]["restarts"] == 0
+
+
+def test_a_job_that_gives_no_duty_cycle_is_not_called_idle(prometheus, run):
+    prometheus.write([counter(SECONDS, 2, 0.0, 0.0, 3600.0, phase="unknown")])
+    row = next(line for line in run("--prometheus", prometheus.url)[1].splitlines() if "Job ml/x" in line)
+    assert row.split()[3] == "?"
+
+
+@pytest.mark.parametrize(
+    ("label", "dropped", "note"),
+    [
+        ("instance", "gke-tpu-b-00", "has lately scraped only 2 of the 3 agents"),
+        ("__name__", SECONDS, f"has no {SECONDS}"),
+    ],
+)
+def test_it_says_what_prometheus_lacks(prometheus, period, ask, label, dropped, note):
+    prometheus.write(each for each in period.series(END) if each.labels[label] != dropped)
+    assert note in " ".join(ask("--prometheus", prometheus.url, "--since=30m")["notes"])

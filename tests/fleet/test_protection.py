@@ -3,12 +3,15 @@
 import copy
 import json
 import shlex
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.support.api_server import node, pod
 from tests.support.cluster import start, tell
 from tests.support.collectors import dress
+from tests.support.needs import need_program
 from tests.support.rig import Rig
 from tests.support.slice_cluster import JOBSET
 from tpuguard import commands
@@ -170,7 +173,19 @@ def test_a_node_without_gkes_labels_is_known_by_its_chips(cluster, rig, ask):
     assert gaps(ask()) == {"a": ["low_memory_limit"], "b": ["no_agent"]}
 
 
-def test_an_agent_of_an_earlier_release_is_understood(cluster, rig, ask):
+@pytest.mark.parametrize(("release", "crashes"), [("0.1.0", None), ("0.2.0", 1)])
+def test_an_agent_of_an_earlier_release_is_understood(cluster, ask, release, crashes):
+    """Each file is what that release answered on a simulated host, with W&B running and after one crash."""
+    saved = json.loads((Path(__file__).parent / f"releases/{release}.json").read_text())
+    host = cluster.add("a")
+    host.status, host.history = saved["status"], saved["history"]
+    (found,) = ask()["nodes"]
+    assert (found["agent_version"], found["gaps"]) == (release, ["unguarded_collector", "low_memory_limit"])
+    # Neither says for how long it has watched.
+    assert (found["crashes"], found["crashes_complete"]) == (crashes, False)
+
+
+def test_an_earlier_releases_collector_is_named_by_its_pod(cluster, rig, ask):
     run_wandb(rig)
     status = publish(cluster, rig).status
     del status["collectors_known"], status["jobs"]
@@ -231,3 +246,72 @@ def test_a_large_fleet_with_every_gap_fits_one_screen(cluster, root, run, ask):
     assert len(lines) <= 24
     assert all(line.isprintable() for line in lines)
     assert len(ask()["nodes"]) == 121
+
+
+def test_no_share_is_given_of_jobs_that_the_agents_cannot_see_into(cluster, make_rig, run):
+    rig = make_rig(holders="pods")
+    tell(rig, pod())
+    start(rig)
+    publish(cluster, rig)
+    assert "Jobs that announce their close: not known. For 1 the agents cannot tell." in run()[1]
+
+
+def test_an_agent_that_sees_no_vbar_agent_does_not_say_that_it_never_crashed(cluster, make_rig, ask):
+    rig = make_rig(holders="pods")
+    tell(rig)
+    publish(cluster, rig)
+    assert ask("--since=1m")["nodes"][0]["crashes"] is None
+
+
+def test_a_days_crashes_are_not_complete_for_a_week(cluster, rig, ask):
+    publish(cluster, rig).history["began"] = "2025-01-01T00:00:00Z"
+    assert [ask(f"--since={since}")["nodes"][0]["crashes_complete"] for since in ("1d", "7d")] == [
+        True,
+        False,
+    ]
+
+
+def test_a_sensor_that_does_not_hear_its_exporter_protects_nothing(cluster, rig, ask):
+    publish(cluster, rig).status["gate"]["holds"].append({"reason": "no_exporter", "meaning": "it is deaf"})
+    assert [(each["protected"], each["problem"]) for each in ask()["nodes"]] == [(False, "it is deaf")]
+
+
+def test_made_up_values_are_mentioned(cluster, rig, ask):
+    publish(cluster, rig).status["agent"]["backend"] = "fake"
+    assert "The backend is fake, so the values are made up, on 1 node." in ask()["notes"]
+
+
+@pytest.fixture
+def two_agents(cluster, rig):
+    """The one that reads, and the one that stands by, of a node with an unguarded collector."""
+    raise_limit(rig)
+    run_wandb(rig)
+    reader = publish(cluster, rig, "a")
+    rig.agent = rig.start_agent()
+    second = publish(cluster, rig, "b")
+    second.node, second.agent_pod["spec"]["nodeName"] = None, "a"
+    return reader, second
+
+
+def test_an_agent_that_stands_by_does_not_vouch_for_a_silent_reader(two_agents, ask):
+    reader, second = two_agents
+    reader.failure, second.status["collectors"] = (503, "connection refused"), []
+    assert gaps(ask()) == {"a": ["silent"]}
+
+
+def test_a_collector_counts_though_only_the_second_agent_can_see_it(two_agents, ask):
+    reader, _ = two_agents
+    reader.status["collectors"], reader.status["signals"]["collectors"] = None, False
+    assert gaps(ask()) == {"a": ["unguarded_collector", "cannot_see_collectors"]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gap", ["silent", "no_agent"])
+def test_kubectl_takes_the_next_step_as_pasted(cluster, rig, ask, gap):
+    need_program("kubectl")
+    publish(cluster, rig, "a")
+    host = publish(cluster, rig, "b")
+    host.failure, host.agent_pod = (503, "connection refused"), host.agent_pod if gap == "silent" else None
+    words = shlex.split(ask("--context=test")["next_step"].partition(": ")[2])
+    result = subprocess.run([*words, "--help"], capture_output=True, text=True, check=False)
+    assert (words[:2], result.stderr) == (["kubectl", "describe"], "")

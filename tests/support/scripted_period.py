@@ -198,6 +198,13 @@ class ScriptedPeriod(contextlib.ExitStack):
             times = range(min(values), min(LENGTH, max(values) + STEP) + 1, STEP)
             yield Series(dict(labels) | target, end - LENGTH + times.start, tuple(map(values.get, times)))
 
+    def sparse_series(self, end, times):
+        """The same, of the scrapes at these times alone."""
+        for time in times:
+            for labels, values in self.scrapes.items():
+                if time in values:
+                    yield Series(dict(labels), end - LENGTH + time, (values[time],))
+
     def publish(self, cluster):
         cluster.now = LENGTH
         for name, jobs in self.hosts.items():

@@ -1,7 +1,7 @@
 """What each job did with its chips in a period, from the agents' counters in Prometheus.
 
-It reads the counters themselves, so it needs none of our rules, and a gap in the scrapes loses nothing that
-the counter outlasted.
+It reads the counters themselves, so it needs none of our rules. A gap in the scrapes loses only the time of
+the counters that began or ended in it.
 """
 
 import json
@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tpuguard.fleet.prometheus import Prometheus, Series
@@ -25,9 +25,9 @@ _WASTE = (Phase.STARTING, Phase.WAITING, Phase.STALLED)
 _JOB = ", ".join(("cluster", *JOB_LABELS))
 # One agent, even if two monitors scrape it.
 _AGENT = "instance, pod"
-# The period is cut into this many steps to see which have data. A step outlasts any usual scrape interval.
-_STEPS, _SHORTEST_STEP = 500, 60
 _LONGEST_SCRAPE = 120
+# The period is cut into this many steps to see which have data, or into fewer that each outlast a scrape.
+_STEPS = 500
 # A start shows in its counter two of the agent's intervals late, which is well within this.
 _START_SHOWS_WITHIN = 300
 
@@ -66,13 +66,14 @@ class Spending:
 class Cost:
     """Teams and jobs are in order of their waste."""
 
-    # The share of the period in which some agent that counts was scraped.
-    coverage: float
     total: Spending
     teams: Mapping[Team, Spending]
     jobs: Mapping[Job, Spending]
     team_of: Mapping[Job, Team]
-    warnings: tuple[str, ...]
+    # The share of the period in which some agent that counts was scraped, and how many were as it ended.
+    coverage: float = 0.0
+    agents: int = 0
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -94,43 +95,59 @@ class _Queries:
         each = self._in_pool(f"increase({self._select(SECONDS)}[{self.since}s])", self.since)
         return f"sum by ({by}) (max by ({by}, {_AGENT}) ({each})) > 0"
 
-    def starts(self) -> str:
-        """Of each job's worker that started most often. increase() extrapolates, and only ever upwards."""
-        each = self._in_pool(f"floor(increase({self._select(STARTS)}[{self.since}s]) + 0.001)", self.since)
-        return f"max by ({_JOB}) (sum by ({_JOB}, worker) (max by ({_JOB}, worker, {_AGENT}) ({each}))) > 0"
-
-    def started_earlier(self) -> str:
-        """The jobs whose first start `starts` leaves out. One that an agent found running has counted 0."""
-        starts, opening = self._select(STARTS), min(self.since, _LONGEST_SCRAPE)
+    def restarts(self) -> str:
+        """Of each job's worker that has most: one fewer than the runs that it had in the period."""
+        starts, worker = self._select(STARTS), f"{_JOB}, worker"
+        counter, period = f"{worker}, {_AGENT}", f"{starts}[{self.since}s]"
+        opening = min(self.since, _LONGEST_SCRAPE)
         offset = f" offset {self.since - opening}s" * (self.since > opening)
-        as_it_began = f"min_over_time({starts}[{opening}s]{offset}) > 0"
-        long_before = f"{starts} offset {self.since + _START_SHOWS_WITHIN}s"
-        return f"group by ({_JOB}) ({as_it_began} or {long_before})"
+
+        # increase() extrapolates, and only ever upwards.
+        seen = f"max by ({counter}) (floor(increase({period}) + 0.001))"
+        # After a slow scrape or an outage, a new counter's first sample already holds its first start.
+        is_old = f"last_over_time({starts}[{opening + _LONGEST_SCRAPE + _START_SHOWS_WITHIN}s]{offset})"
+        unseen = f"group by ({counter}) (min by ({counter}) (min_over_time({period})) > 0)"
+        unseen = f'label_replace({unseen} unless on ({counter}) {is_old}, "start", "unseen", "", "")'
+        # A run from before the period shows as 1 by its opening, or stays at 0 if its agent is newer.
+        counted = f"min_over_time({starts}[{opening}s]{offset}) > 0"
+        long_before = (
+            f"last_over_time({starts}[{_LONGEST_SCRAPE}s] offset {self.since + _START_SHOWS_WITHIN}s)"
+        )
+        earlier = f"group by ({worker}) ({counted} or {long_before})"
+
+        # The three differ in their labels, so `or` keeps them all.
+        runs = f"{self._in_pool(f'({seen} or {unseen})', self.since)} or {earlier}"
+        return f"max by ({_JOB}) (sum by ({worker}) ({runs})) - 1 > 0"
 
     def agents(self, step: int) -> str:
-        return f"count({self._in_pool(f'last_over_time({_COUNTING_AGENTS}[{step}s])', step)})"
+        scraped = self._in_pool(f"last_over_time({_COUNTING_AGENTS}[{step}s])", step)
+        return f"count(group by (cluster, {_AGENT}) ({scraped}))"
 
 
 def ask(prometheus: Prometheus, *, now: float, since: float, namespace: str, pool: str) -> Cost:
     queries = _Queries(math.ceil(since), namespace, pool)
-    steps = max(1, min(_STEPS, queries.since // _SHORTEST_STEP))
+    steps = max(1, min(_STEPS, queries.since // _LONGEST_SCRAPE))
     step = math.ceil(queries.since / steps)
     names = prometheus.label_names(SECONDS, now - since, now)
     team_labels = sorted(name for name in names if re.fullmatch(r"label_\w+", name, re.ASCII))
     with ThreadPoolExecutor() as pool_of_threads:
         spent = pool_of_threads.submit(prometheus.query, queries.seconds(team_labels), now)
         agents = prometheus.query_range(queries.agents(step), now - (steps - 1) * step, now, step)
-        starts = prometheus.query(queries.starts(), now)
-        earlier = {_job(each) for each in prometheus.query(queries.started_earlier(), now)}
+        restarted = prometheus.query(queries.restarts(), now)
     if not agents and not spent.result():
         where = f" in the pool {pool}" * bool(pool)
         raise UnreachableError(
             f"Prometheus at {prometheus.url} has no series in that time from a 0.3 agent or later{where}. "
             "Check that it scrapes them, as with the chart's monitoring.podMonitor or podMonitoring."
         )
-    restarts = {_job(each): int(_number(each)) - (_job(each) not in earlier) for each in starts}
-    coverage = sum(len(each.values) for each in agents) / steps
-    return _add_up(spent.result(), restarts, team_labels, coverage, tuple(sorted(prometheus.warnings)))
+    cost = _add_up(spent.result(), {_job(each): int(_number(each)) for each in restarted}, team_labels)
+    counts = [point for each in agents for point in each.values]
+    return replace(
+        cost,
+        coverage=len(counts) / steps,
+        agents=sum(int(count) for time, count in counts if now - time < step / 2 and math.isfinite(count)),
+        warnings=tuple(sorted(prometheus.warnings)),
+    )
 
 
 def _job(series: Series) -> Job:
@@ -143,13 +160,7 @@ def _number(series: Series) -> float:
     return number
 
 
-def _add_up(
-    spent: Iterable[Series],
-    restarts: Mapping[Job, int],
-    team_labels: list[str],
-    coverage: float,
-    warnings: tuple[str, ...],
-) -> Cost:
+def _add_up(spent: Iterable[Series], restarts: Mapping[Job, int], team_labels: list[str]) -> Cost:
     total, teams, jobs = (
         Spending(),
         defaultdict[Team, Spending](Spending),
@@ -168,12 +179,10 @@ def _add_up(
     team_of = {job: max(hours, key=hours.__getitem__) for job, hours in hours_by_team.items()}
     for job, team in team_of.items():
         for spending in (total, teams[team], jobs[job]):
-            spending.restarts += max(0, restarts.get(job, 0))
+            spending.restarts += restarts.get(job, 0)
     return Cost(
-        coverage,
         total,
         dict(sorted(teams.items(), key=lambda item: (-item[1].wasted, item[0]))),
         dict(sorted(jobs.items(), key=lambda item: (-item[1].wasted, item[0]))),
         team_of,
-        warnings,
     )

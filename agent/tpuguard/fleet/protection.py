@@ -1,6 +1,7 @@
 """What keeps one node from being protected, judged from its agent's /status. Pure."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ ADVICE = frozenset({Gap.CANNOT_SEE_COLLECTORS, Gap.LOW_MEMORY_LIMIT})
 class _Agent(Struct):
     version: str
     observe_only: bool
+    backend: str = ""
 
 
 class _Hold(Struct):
@@ -101,7 +103,10 @@ class Protection:
     gaps: tuple[Gap, ...]
     # Why it is silent or blind.
     problem: str = ""
+    # The namespace and name of its agent's pod.
+    pod: tuple[str, str] = ("", "")
     version: str | None = None
+    backend: str = ""
     unguarded: tuple[Unguarded, ...] = ()
     # For each job that has chips open: whether it will announce its close here, if the agent can tell.
     announcing: tuple[tuple[JobId, bool | None], ...] = ()
@@ -113,12 +118,17 @@ class Protection:
     history_is_short: bool = False
 
     @property
+    def counts_jobs(self) -> bool:
+        """Whether its agent answered, and is of a release that counts jobs' time."""
+        return self.version is not None and not self.version.startswith(("0.1.", "0.2."))
+
+    @property
     def protected(self) -> bool:
         return ADVICE.issuperset(self.gaps)
 
 
 def judge(node: str, pool: str, status: Status) -> Protection:
-    blindness = status.why_not_reading(Hold.BLIND, Hold.NO_CHIPS)
+    blindness = status.why_not_reading(Hold.BLIND, Hold.NO_CHIPS, Hold.NO_EXPORTER)
     memory = status.vbar_agent.memory_bytes if status.vbar_agent else None
     unguarded = dict.fromkeys(_unguarded(each) for each in status.collectors or () if not each.guarded)
     gaps = {
@@ -135,11 +145,21 @@ def judge(node: str, pool: str, status: Status) -> Protection:
         gaps=tuple(gap for gap, applies in gaps.items() if applies),
         problem=blindness or "",
         version=status.agent.version,
+        backend=status.agent.backend,
         unguarded=tuple(unguarded),
         announcing=tuple((_job_id(job, node), job.announces_close) for job in status.jobs),
         memory_limit=memory.limit if memory else None,
         sees_memory=memory is not None,
     )
+
+
+def with_collectors_of(reader: Protection, others: Iterable[Protection]) -> Protection:
+    """Another agent on the node may see the collectors that the one that reads cannot."""
+    unguarded = tuple(dict.fromkeys(each for agent in (reader, *others) for each in agent.unguarded))
+    if Gap.CANNOT_SEE_COLLECTORS not in reader.gaps or not unguarded:
+        return reader
+    gaps = tuple(gap for gap in Gap if gap in (*reader.gaps, Gap.UNGUARDED_COLLECTOR))
+    return replace(reader, gaps=gaps, unguarded=unguarded)
 
 
 def _unguarded(collector: _Collector) -> Unguarded:

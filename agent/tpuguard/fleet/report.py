@@ -2,12 +2,12 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tpuguard.fleet.cost import Cost, Spending, Team
+from tpuguard.fleet.cost import SECONDS, Cost, Spending, Team
 from tpuguard.fleet.protection import Gap, Protection, Unguarded
 from tpuguard.fleet.survey import DAY
 from tpuguard.model.job import JobId
@@ -69,13 +69,24 @@ class Report:
                 not all(self._is_listed(each.job) for each in node.unguarded) for node in answered
             ),
             "Jobs' time is not counted by the agents older than 0.3 on": bool(self.cost)
-            and sum((node.version or "").startswith(("0.1.", "0.2.")) for node in answered),
+            and sum(not node.counts_jobs for node in answered),
+            "The backend is fake, so the values are made up, on": sum(
+                node.backend == "fake" for node in answered
+            ),
         }
         notes = ["Agents remember a day, so crashes are those of the last 24h."] * (self.since > DAY)
         notes += (f"{text} {counted(count, 'node')}." for text, count in counts.items() if count)
-        return notes + [
-            f"Prometheus warns: {each[:300]}" for each in (self.cost.warnings[:2] if self.cost else ())
-        ]
+        return [*notes, *(self._doubts_about(self.cost) if self.cost else ())]
+
+    def _doubts_about(self, cost: Cost) -> Iterator[str]:
+        if cost.agents < (counting := sum(node.counts_jobs for node in self.nodes)):
+            yield (
+                f"Prometheus has lately scraped only {cost.agents:,} of the {counted(counting, 'agent')}, "
+                "so chip-hours may be missing."
+            )
+        elif counting and self.announcing and not cost.jobs:
+            yield f"Jobs are running, but Prometheus has no {SECONDS} for them. Check its relabelling."
+        yield from (f"Prometheus warns: {each[:300]}" for each in cost.warnings[:2])
 
     @property
     def next_step(self) -> str | None:
@@ -96,7 +107,8 @@ class Report:
 
     def _command(self, form: str, node: Protection) -> str:
         place = ["--pool", node.pool] if node.pool else ["--node", node.node]
-        words = shlex.split(form.format(node=shlex.quote(node.node), place=shlex.join(place)))
+        pod = shlex.join(["--namespace", *node.pod])
+        words = shlex.split(form.format(node=shlex.quote(node.node), place=shlex.join(place), pod=pod))
         asks_an_agent = words[:2] == ["kubectl", "tpuguard"]
         return shlex.join([*words, *self.cluster_flags, *(self.agent_flags if asks_an_agent else ())])
 
@@ -108,12 +120,7 @@ _STEPS = (
         "Install the chart, or let its affinity and tolerations cover this node",
         "kubectl describe node {node}",
     ),
-    (
-        Gap.SILENT,
-        "See why the agent does not answer",
-        "kubectl describe pods --all-namespaces --selector app.kubernetes.io/name=tpuguard "
-        "--field-selector spec.nodeName={node}",
-    ),
+    (Gap.SILENT, "See why the agent does not answer", "kubectl describe pod {pod}"),
     (Gap.BLIND, "See why the agent is blind", "kubectl tpuguard doctor {node}"),
     (
         Gap.OBSERVE_ONLY,
@@ -149,7 +156,9 @@ def as_json(report: Report) -> dict[str, Any]:
                 "gaps": node.gaps,
                 "problem": node.problem or None,
                 "crashes": node.crashes,
-                "crashes_complete": node.crashes is not None and not node.history_is_short,
+                "crashes_complete": node.crashes is not None
+                and not node.history_is_short
+                and report.since <= DAY,
                 "agent_version": node.version,
                 "vbar_agent_memory_limit_bytes": node.memory_limit,
             }

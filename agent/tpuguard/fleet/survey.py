@@ -1,5 +1,6 @@
 """Asks the API server for the TPU nodes, and each node's agent for its status and its crashes."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from tpuguard.agents.access import Access
 from tpuguard.agents.nodes import TPU_LABEL, Node, in_pool, list_nodes, require_nodes
 from tpuguard.agents.proxy import Agent, Proxy, find_agents, not_understood
 from tpuguard.agents.rounds import Visit, refuse_too_many, visit_all
-from tpuguard.fleet.protection import Gap, Protection, Status, judge
+from tpuguard.fleet.protection import Gap, Protection, Status, judge, with_collectors_of
 from tpuguard.model.events import Kind
 from tpuguard.model.state import Hold
 from tpuguard.process.errors import SetupError
@@ -71,7 +72,10 @@ def _visit(proxy: Proxy, node: Node, agents: Sequence[Agent], since: float) -> _
         return _Visit(protection=Protection(node.name, node.pool, (Gap.NO_AGENT,)))
     # During an upgrade, or under two releases, a node has two.
     visits = [_ask(proxy, node, agent, since) for agent in agents]
-    return min(visits, key=lambda visit: (not visit.answered, visit.is_second))
+    # One that stands by says nothing of the one that reads, so even a silent agent comes before it.
+    reader = min(visits, key=lambda visit: (visit.is_second, not visit.answered))
+    protection = with_collectors_of(reader.protection, (visit.protection for visit in visits))
+    return replace(reader, protection=protection, answered=any(visit.answered for visit in visits))
 
 
 def _ask(proxy: Proxy, node: Node, agent: Agent, since: float) -> _Visit:
@@ -81,20 +85,21 @@ def _ask(proxy: Proxy, node: Node, agent: Agent, since: float) -> _Visit:
     except ValueError:
         problem = answer.problem or not_understood("/status")
         may_be_ours = answer.forbidden or (answer.blocked and node.ready)
-        silent = Protection(node.name, node.pool, (Gap.SILENT,), problem)
+        silent = Protection(node.name, node.pool, (Gap.SILENT,), problem, (agent.namespace, agent.pod))
         return _Visit(protection=silent, failure=answer if may_be_ours else None)
     protection = judge(node.name, node.pool, status)
-    period = min(since, DAY)
-    try:
-        history = msgspec.convert(proxy.ask(agent, "/history", since=f"{period:f}").document, _History)
-    except ValueError:
-        pass
-    else:
-        is_new = bool(history.began and (history.time - history.began).total_seconds() < period)
-        protection = replace(
-            protection,
-            crashes=sum(event.count for event in history.events if event.kind == Kind.VBAR_AGENT_CRASH),
-            history_is_short=is_new or Kind.VBAR_AGENT_CRASH in history.incomplete,
-        )
+    with contextlib.suppress(ValueError):
+        answer = proxy.ask(agent, "/history", since=f"{min(since, DAY):f}")
+        history = msgspec.convert(answer.document, _History)
+        protection = _with_crashes(protection, history, since, sees_vbar_agent=status.vbar_agent is not None)
     is_second = status.why_not_reading(Hold.DUPLICATE_AGENT) is not None
     return _Visit(protection=protection, answered=True, is_second=is_second)
+
+
+def _with_crashes(node: Protection, history: _History, since: float, *, sees_vbar_agent: bool) -> Protection:
+    crashes = sum(event.count for event in history.events if event.kind == Kind.VBAR_AGENT_CRASH)
+    if not crashes and not sees_vbar_agent:
+        return node
+    watched = (history.time - history.began).total_seconds() if history.began else 0.0
+    is_short = watched < min(since, DAY) or Kind.VBAR_AGENT_CRASH in history.incomplete
+    return replace(node, crashes=crashes, history_is_short=is_short)

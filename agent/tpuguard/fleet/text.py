@@ -79,7 +79,8 @@ def _collectors(report: Report) -> Iterator[str]:
 def _facts(report: Report) -> Iterator[str]:
     if jobs := report.announcing:
         unknown = f" For {jobs.count(None):,} the agents cannot tell." * (None in jobs)
-        share = f"{jobs.count(True):,} of {len(jobs):,} ({_percent(jobs.count(True) / len(jobs))})"
+        do, known = jobs.count(True), len(jobs) - jobs.count(None)
+        share = f"{do:,} of {known:,} ({_percent(do / known)})" if known else "not known"
         yield f"Jobs that announce their close: {share}.{unknown}"
     if unseen := report.having(Gap.CANNOT_SEE_COLLECTORS):
         yield f"Collectors may go unseen on {_some(node.node for node in unseen)}."
@@ -97,7 +98,7 @@ def _cost(cost: Cost, since: float) -> Iterator[str]:
     covered = _percent(cost.coverage)
     yield f"Chip-hours in the last {_period(since)}. Prometheus has data for {covered} of that time."
     if not cost.jobs:
-        yield "  No job had chips."
+        yield "  It knows of no job that had chips."
         return
     has_clusters = len({job.cluster for job in cost.jobs}) > 1
     head = ("Total", "Busy", *(phase.capitalize() for phase in _LOST), "Restarts")
@@ -121,7 +122,9 @@ def _job(job: Job, has_clusters: bool) -> str:
 
 def _figures(spending: Spending) -> tuple[str, ...]:
     lost = (f"{spending.hours[phase]:,.1f}" for phase in _LOST)
-    return f"{spending.total:,.1f}", _percent(spending.busy_share), *lost, f"{spending.restarts:,}"
+    is_known = spending.hours[Phase.UNKNOWN] <= spending.total / 2
+    busy = _percent(spending.busy_share) if is_known else "?"
+    return f"{spending.total:,.1f}", busy, *lost, f"{spending.restarts:,}"
 
 
 def _aligned(rows: Sequence[Sequence[str]], *, numbers: bool = False) -> Iterator[str]:
