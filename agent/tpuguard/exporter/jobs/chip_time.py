@@ -50,13 +50,16 @@ class ChipTime(Generic[Key]):
             self._rates, self._interval = self._unseen() if rates is None else rates, interval
             for account in counts:
                 self._add({account: 1}, 1, now)
-            newest = sorted(self._totals.items(), key=lambda item: -item[1].used_at)[:MAX_ACCOUNTS]
-            self._totals = {account: each for account, each in newest if now - each.used_at < FORGET_AFTER}
+            self._forget(now)
 
     def totals(self) -> dict[Key, float]:
         with self._lock:
-            now = self._advance()
+            self._forget(now := self._advance())
             return {account: t.value if now >= t.shown_from else 0.0 for account, t in self._totals.items()}
+
+    def _forget(self, now: float) -> None:
+        newest = sorted(self._totals.items(), key=lambda item: -item[1].used_at)[:MAX_ACCOUNTS]
+        self._totals = {account: each for account, each in newest if now - each.used_at < FORGET_AFTER}
 
     def _advance(self) -> float:
         now = self._clock()
