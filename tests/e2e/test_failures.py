@@ -177,7 +177,9 @@ def test_a_pod_that_the_kubelet_evicts_for_its_own_limit_is_named(oncall, job, n
     evicted = mock.evicted(running_mock(), FAILED, real["status"]["message"], for_its_own_limit=True)
     # The kubelet often removes the container before it has read its exit, and then only the eviction is left.
     lost = real["status"]["containerStatuses"][0]["state"]["terminated"]["reason"] == "ContainerStatusUnknown"
-    assert story(real) == (story(evicted)[-1:] if lost else story(evicted))
+    # The exit code is 143 or 137, by whether its signal or its kill came first.
+    told, expected = ([step[:-1] for step in story(each)] for each in (real, evicted))
+    assert told == (expected[-1:] if lost else expected)
 
 
 def test_an_eviction_through_the_api_is_an_interruption(oncall, job, node):
