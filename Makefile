@@ -23,6 +23,8 @@ demo: $(VENV)/.agent
 	$(BIN)/tpuguard demo
 
 test: $(VENV)/.dev
+	@# The chart's tests need helm. If it cannot be had they skip, and the last lines say so.
+	@command -v helm >/dev/null || ! command -v micromamba >/dev/null || tools/conda-program.sh kubernetes-helm helm || true
 	@# The tests start the command hundreds of times, and PYTHONDONTWRITEBYTECODE would have each compile it.
 	@$(BIN)/python -m compileall -q agent
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)

@@ -3,27 +3,13 @@
 import importlib
 import os
 import sys
+import textwrap
 
 import click
 
 from tpuguard import __version__
+from tpuguard.commands.menu import COMMANDS, MENU
 from tpuguard.process.errors import SetupError, UnreachableError, error_line
-
-COMMANDS = (
-    "run",
-    "sensor",
-    "exporter",
-    "status",
-    "doctor",
-    "slice",
-    "fleet",
-    "diagnose",
-    "headroom",
-    "tensorboard",
-    "profile",
-    "demo",
-    "sim",
-)
 
 
 class _Commands(click.Group):
@@ -34,7 +20,18 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"tpuguard.commands.{cmd_name}").command
+        # The mark \b keeps click from folding the line.
+        command.epilog = f"\b\nExample:\n  tpuguard {COMMANDS[cmd_name].example}"
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS)) + 2
+        for title, entries in MENU.items():
+            formatter.write(f"\n{title}:\n")
+            for name, (summary, example) in entries.items():
+                folded = textwrap.wrap(f"$ tpuguard {example}", 74 - width, break_on_hyphens=False)
+                formatter.write(f"  {name:{width}}{summary}\n")
+                formatter.write(textwrap.indent(" \\\n  ".join(folded), " " * (width + 2)) + "\n")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -46,7 +43,7 @@ def tpuguard() -> None:
 def kubectl_main() -> None:
     """`kubectl tpuguard` is `tpuguard slice`, unless it names another command that acts on a cluster."""
     arguments = sys.argv[1:]
-    if arguments[:1] not in (["slice"], ["fleet"], ["headroom"], ["--version"]):
+    if arguments[:1] not in (["slice"], ["fleet"], ["headroom"], ["--version"], ["--help"], ["-h"]):
         if name := _command_for_a_node(arguments):
             arguments.remove(name)
         sys.argv[1:] = [name or "slice", *arguments]

@@ -9,7 +9,7 @@ from tpuguard.model.wording import setting
 # What each hold means, and its override where there is one.
 HOLDS = {
     Hold.SETTLING: f"a job, a chip or the vBAR agent has just changed ({setting('--settle')} sets the wait)",
-    Hold.IDLE: f"no job is using the chips ({setting('--allow-idle-reads')} overrides this)",
+    Hold.IDLE: "no job is using the chips",
     Hold.PARTLY_HELD: f"only some chips are in use ({setting('--allow-idle-reads')} overrides this)",
     Hold.HOLDER_EXITING: "the job is exiting or closing its chips",
     Hold.CLOSE_ANNOUNCED: "the job has said that it is about to close its chips",
