@@ -1,8 +1,9 @@
 """A fleet's series, from the agent's golden page, labelled as the chart's PodMonitor would.
 
-Three quarters of the nodes are in slices of 64 hosts under a JobSet, and the rest run a pod each. Every job
-is replaced after an hour, by one of the same team. One pool in ten is idle, and the vBAR agent has just
-crashed across one slice.
+Three quarters of the nodes are in slices of 64 hosts, under a JobSet or a Job, and the rest run a Job each.
+Every job is replaced after an hour, by one of the same team, and its counters linger for another. One pool in
+ten is idle, and in one in eight the jobs have a collector, which half of them guard. One slice's jobs never
+compute, and the vBAR agent has just crashed across another.
 """
 
 import functools
@@ -35,13 +36,15 @@ RECENT = 900
 _AHEAD = 600
 # Chips in each use, on a busy node and on an idle one.
 _USES = {"busy": (3.6, 0.0), "waiting": (0.4, 0.0), "free": (0.0, 4.0)}
+_STARTING_STEPS = 300 // STEP
+_JOB_SECONDS, _JOB_STARTS = "tpu_job_chip_seconds_total", "tpu_job_starts_total"
 _TENSORCORE = "tpu_tensorcore_utilization_ratio"
 
 
 @functools.cache
-def _values(steps: range, level: float, slope: float, phase: int | None) -> tuple[float, ...]:
+def _values(steps: range, level: float, slope: float, until: int, phase: int | None) -> tuple[float, ...]:
     if phase is None:
-        return tuple(level + slope * (step - steps.start) for step in steps)
+        return tuple(level + slope * max(0, min(step, until) - steps.start) for step in steps)
     return tuple(round(level * (0.9 + 0.1 * math.sin(step / 9 + phase)), 4) for step in steps)
 
 
@@ -54,29 +57,54 @@ def _node(number: int, now: int, history: int, long_lived: Container[str]) -> It
     first, end = -history // STEP, _AHEAD // STEP
     changes = [first, *range(first + 1 + pool * 7 % _JOB_STEPS, -1, _JOB_STEPS), end]
     team = {"workload_namespace": f"team-{pool % 8}"}
+    collects, guard = pool % 8 == 3, "none" if pool % 16 == 3 else "tpuguard-job"
     jobs: list[tuple[range, dict[str, str], dict[str, str]]] = []
-    for run, steps in enumerate(map(range, changes, changes[1:])):
-        jobset = {"workload_jobset": f"job-{pool}-{run}"} if sliced else {}
-        jobs.append((steps, team | {"workload_pod": f"job-{pool}-{run}-{number}"}, jobset))
+    for run, steps in enumerate(() if idle else map(range, changes, changes[1:])):
+        pod, kind = f"job-{pool}-{run}-{number}", "JobSet" if sliced and pool % 2 == 0 else "Job"
+        job = team | {"workload_kind": kind, "workload_name": f"job-{pool}-{run}" if sliced else pod}
+        jobs.append((steps, team | {"workload_pod": pod}, job))
 
     def series(
-        name: str, labels: dict[str, str], level: float, slope: float = 0, during: range = range(first, end)
+        name: str,
+        labels: dict[str, str],
+        level: float,
+        slope: float = 0,
+        during: range = range(first, end),
+        lingers: int = 0,
     ) -> Iterator[Series]:
-        if steps := range(max(during.start, first if name in long_lived else -RECENT // STEP), during.stop):
-            values = _values(steps, level, slope, number % 16 if name.endswith("_ratio") else None)
+        since = first if name in long_lived else -RECENT // STEP
+        if steps := range(max(during.start, since), min(during.stop + lingers, end)):
+            wave = number % 16 if name.endswith("_ratio") else None
+            values = _values(steps, level, slope, during.stop, wave)
             gone = (None,) if steps.stop < end else ()
             yield Series({"__name__": name} | labels | target, now + steps.start * STEP, values + gone)
 
+    for steps, _, job in jobs:
+        starting = steps if pool == 1 else steps[:_STARTING_STEPS]
+        yield from series(_JOB_SECONDS, job | {"phase": "starting"}, 0, 4 * STEP, starting, _JOB_STEPS)
+        for phase in ("busy", "waiting") if (working := steps[len(starting) :]) else ():
+            slope = STEP * _USES[phase][0]
+            yield from series(_JOB_SECONDS, job | {"phase": phase}, 0, slope, working, _JOB_STEPS)
+        yield from series(_JOB_STARTS, job | {"worker": f"worker-{number}"}, 1, 0, steps, _JOB_STEPS)
+        if collects:
+            yield from series("tpu_collector_info", job | {"kind": "wandb", "guarded_by": guard}, 1, 0, steps)
+
     for name, labels, value, *_ in PAGE:
+        if name in (_JOB_SECONDS, _JOB_STARTS):
+            continue
         if "workload_pod" in labels and not idle:
-            for steps, owner, jobset in jobs:
-                named = owner | jobset if "workload_container" in labels else owner
-                yield from series(name, labels | named, value, during=steps)
+            for steps, owner, job in jobs:
+                named = labels | owner | (job if "workload_kind" in labels else {})
+                if "workload_container" in labels and job["workload_kind"] == "JobSet":
+                    named["workload_jobset"] = job["workload_name"]
+                yield from series(name, named, value, during=steps)
         elif "workload_pod" in labels:
             yield from series(name, {"chip": labels["chip"]}, 0) if name == _TENSORCORE else ()
         elif name == "tpu_chip_seconds_total":
             account = labels | team if "workload_namespace" in labels else labels
             yield from series(name, account, 0, slope=STEP * _USES.get(labels["use"], (0, 0))[idle])
+        elif name == "tpu_foreign_collectors" and labels["kind"] == "wandb":
+            yield from series(name, labels, collects and guard == "none" and not idle)
         elif name == "tpu_chips_held" and idle:
             yield from series(name, labels, 0)
         elif name == "tpu_node_info":
