@@ -36,8 +36,13 @@ _ON_RAW_SERIES = {
 }
 # Empty with the shipped rules, which list no grant.
 _NEED_GRANTS = ("Grants", "Cores outside every grant")
-# The fleet's chips are all busy, waiting or free.
-_MAY_BE_EMPTY = ("Chip-hours by team: D", "Chip-hours by team: F")
+# No chip of the fleet is ever allocated, stalled or unknown.
+_MAY_BE_EMPTY = (
+    "Chip-hours by team: D",
+    "Chip-hours by team: F",
+    "Chip-hours by job: E",
+    "Chip-hours by job: F",
+)
 _TIMES = ("Median, ms", "Worst, ms", f"Under {TARGET:.0f} s")
 
 
@@ -48,8 +53,8 @@ def _times(seconds: Sequence[float], target: float = TARGET) -> tuple[str, str, 
 
 def _fill(prometheus: Prometheus, history: int) -> None:
     groups = yaml.safe_load(RULES.read_text())["groups"]
-    # The other groups join what this one records.
-    groups.sort(key=lambda group: group["name"] != "tpuguard-context")
+    # The other groups join what the first records, and the last reads theirs.
+    groups.sort(key=lambda group: {"tpuguard-context": 0, "tpuguard-protection": 2}.get(group["name"], 1))
     records = {
         rule["record"]: rule["expr"] for group in groups for rule in group["rules"] if "record" in rule
     }
@@ -108,7 +113,7 @@ def _requests(dashboard: Mapping[str, Any], history: int) -> Iterator[tuple[str,
     span: dict[str, object] = {"start": end - history, "end": end}
 
     def filled(text: str) -> str:
-        return re.sub(r"\$\w+", lambda name: chosen[name[0]], text)
+        return re.sub(r"\$(?!\d)\w+", lambda name: chosen[name[0]], text)
 
     for variable in filters:
         series, _, label = variable["query"].removeprefix("label_values(")[:-1].rpartition(", ")

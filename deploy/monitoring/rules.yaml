@@ -15,7 +15,7 @@ groups:
     expr: |
       (
         min by (project_id, location, cluster, node) (
-          label_replace(label_join(last_over_time(tpuguard_metrics_held[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(last_over_time(tpuguard_metrics_held[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         ) == 1
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
@@ -38,7 +38,7 @@ groups:
     expr: |
       (
         group by (project_id, location, cluster, node) (
-          label_replace(label_join(last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
@@ -48,7 +48,7 @@ groups:
       ) ^ 0
       or on (project_id, location, cluster, node) (
         group by (project_id, location, cluster, node) (
-          label_replace(label_join(last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
     for: 10m
@@ -66,7 +66,7 @@ groups:
     expr: |
       (
         group by (project_id, location, cluster, node) (
-          label_replace(label_join(last_over_time(tpuguard_hold{reason="blind"}[75s]) == 1 unless on (project_id, location, cluster, job, instance, pod) last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(last_over_time(tpuguard_hold{reason="blind"}[75s]) == 1 unless on (project_id, location, cluster, job, instance, pod) last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
@@ -82,7 +82,7 @@ groups:
       1 + (max by (project_id, location, cluster, node) (
         label_replace(label_join(last_over_time(up{job=~".*tpuguard.*"}[75s]) == 0
           or last_over_time(up{job!~".*tpuguard.*"}[75s]) == 0 and on (project_id, location, cluster, job, instance, pod)
-          last_over_time(tpuguard_build_info{job!~".*tpuguard.*"}[1h]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          last_over_time(tpuguard_build_info{job!~".*tpuguard.*"}[1h]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         or
         last_over_time(kube_node_status_allocatable{resource="google_com_tpu"}[75s]) > 0 unless on (project_id, location, cluster) (
           last_over_time(node_pool:tpu_nodes:count[75s]) unless on (project_id, location, cluster) (
@@ -90,7 +90,7 @@ groups:
           )
         )
       ) > bool 0)
-      unless on (project_id, location, cluster, node) label_replace(label_join(last_over_time(tpuguard_build_info[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+      unless on (project_id, location, cluster, node) label_replace(label_join(last_over_time(tpuguard_build_info[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
       unless on (project_id, location, cluster, node) last_over_time(kube_node_status_condition{condition="Ready", status="true"}[75s]) == 0
     record: node:tpuguard_missing:info
   - alert: AgentMissing
@@ -132,7 +132,7 @@ groups:
     expr: |
       (
         sum by (project_id, location, cluster, node) (
-          label_replace(label_join(increase(tpuguard_gateway_requests_total{outcome="job_method"}[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(increase(tpuguard_gateway_requests_total{outcome="job_method"}[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
@@ -147,14 +147,68 @@ groups:
   name: tpuguard-chip-time
   rules:
   - expr: |
-      30 * sum by (project_id, location, cluster, node_pool, use, workload_namespace) (
+      sum without (node, target, instance, pod, job, namespace, container, service, endpoint) (
         label_replace(label_join((
-          irate(last_over_time(tpu_chip_seconds_total[10m])[60s:30s] offset 1m) > 0
+          30 * irate(last_over_time(tpu_chip_seconds_total[10m])[60s:30s] offset 1m) > 0
           unless on (project_id, location, cluster, job, instance, pod) tpuguard_hold{reason="duplicate_agent"} offset 1m == 1
-        ), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+        ), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
       )
     record: team:tpu_chip_seconds:increase
+  - expr: |
+      sum by (project_id, location, cluster, node_pool, phase, workload_namespace, workload_kind, workload_name) (
+        label_replace(label_join(30 * irate(last_over_time(tpu_job_chip_seconds_total[10m])[60s:30s] offset 1m) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+        * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
+      )
+    record: job:tpu_chip_seconds:increase
+  - expr: |
+      sum by (project_id, location, cluster, node_pool) (
+        max by (project_id, location, cluster, node) (
+          label_replace(label_join(30 * irate(last_over_time(tpuguard_vbar_agent_crashes_total[10m])[60s:30s] offset 1m) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+        )
+        * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
+      )
+    record: node_pool:tpuguard_vbar_agent_crashes:increase
+  - expr: |
+      0 * (
+        sum by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (last_over_time(job:tpu_chip_seconds:increase{workload_kind=~"JobSet|Job|Slurm", phase=~"busy"}[45s]))
+        / sum by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (last_over_time(job:tpu_chip_seconds:increase{workload_kind=~"JobSet|Job|Slurm", phase=~".+"}[45s])) >= 0.01
+        or
+        sum by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (sum_over_time(job:tpu_chip_seconds:increase{workload_kind=~"JobSet|Job|Slurm", phase=~"unknown"}[10m]))
+        / sum by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (sum_over_time(job:tpu_chip_seconds:increase{workload_kind=~"JobSet|Job|Slurm", phase=~".+"}[10m])) > 0.5
+      )
+      or max by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (last_over_time(job:tpu_starting_since:timestamp[10m])) > 0
+      and sum by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (last_over_time(job:tpu_chip_seconds:increase{workload_kind=~"JobSet|Job|Slurm", phase=~"starting|waiting|stalled"}[45s]))
+      or time() + 0 * sum by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (last_over_time(job:tpu_chip_seconds:increase{workload_kind=~"JobSet|Job|Slurm", phase=~"starting"}[45s]))
+    record: job:tpu_starting_since:timestamp
+  - alert: JobNeverBusy
+    annotations:
+      command: '{{ if and $labels.workload_namespace $labels.workload_jobset }}kubectl
+        tpuguard slice --namespace {{ $labels.workload_namespace | reReplaceAll `[[:cntrl:]]`
+        `?` | reReplaceAll `[^\w.-]` `\$0` }} jobset/{{ $labels.workload_jobset |
+        reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else if
+        and $labels.workload_namespace $labels.workload_job }}kubectl tpuguard slice
+        --namespace {{ $labels.workload_namespace | reReplaceAll `[[:cntrl:]]` `?`
+        | reReplaceAll `[^\w.-]` `\$0` }} job/{{ $labels.workload_job | reReplaceAll
+        `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else }}tpuguard status{{
+        end }}'
+      description: The {{ $labels.workload_kind }} job {{ $labels.workload_name }}
+        has done no work since it started. Its chips are being wasted.
+      runbook_url: docs/runbook.md#jobneverbusy
+      summary: A batch job has had its chips for a long time, and has not begun to
+        compute.
+    expr: |
+      max without (named) (label_replace(label_replace(label_replace(label_join(
+        time() - (max by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (last_over_time(job:tpu_starting_since:timestamp[45s])) > 0)
+        >= 3600
+        or
+        time() - (max by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (last_over_time(job:tpu_starting_since:timestamp[10m])) > 0)
+        and on (project_id, location, cluster, workload_namespace, workload_kind, workload_name) last_over_time(ALERTS{service="tpuguard", alertname="JobNeverBusy"}[75s]),
+        "named", "/", "workload_kind", "workload_name"), "workload_jobset", "$1", "named", "JobSet/(.+)"),
+        "workload_job", "$1", "named", "Job/(.+)"), "slurm_job", "$1", "named", "Slurm/(.+)"))
+    labels:
+      service: tpuguard
+      severity: warning
 - interval: 30s
   name: tpuguard-chips
   rules:
@@ -170,7 +224,7 @@ groups:
     expr: |
       (
         group by (project_id, location, cluster, node, pci_address) (
-          label_replace(label_join(last_over_time(tpu_device_state{state=~"unbound|missing"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(last_over_time(tpu_device_state{state=~"unbound|missing"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
@@ -198,7 +252,7 @@ groups:
           < on (project_id, location, cluster, node_pool) group_left ()
           max by (project_id, location, cluster, node_pool) (last_over_time(node:tpu_chips:max[75s]))
         )
-        or group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="ChipMissing"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?"))
+        or group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="ChipMissing"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?"))
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
@@ -221,7 +275,7 @@ groups:
     expr: |
       (
         group by (project_id, location, cluster, node) (
-          label_replace(label_join(last_over_time(tpuguard_hold{reason="no_chips"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(last_over_time(tpuguard_hold{reason="no_chips"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
@@ -245,7 +299,7 @@ groups:
     expr: |
       (
         max by (project_id, location, cluster, node, chip, port) (
-          label_replace(label_join(last_over_time(tpu_ici_link_health_score[4m]) >= 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(last_over_time(tpu_ici_link_health_score[4m]) >= 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
@@ -269,7 +323,7 @@ groups:
     expr: |
       (
         max by (project_id, location, cluster, node, chip) (
-          label_replace(label_join(last_over_time(tpu_throttle_score[4m]) >= 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(last_over_time(tpu_throttle_score[4m]) >= 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
@@ -286,24 +340,24 @@ groups:
   rules:
   - expr: |
       topk by (project_id, location, cluster, node) (1, group by (project_id, location, cluster, node, node_pool) (
-        label_replace(label_join(last_over_time(tpu_node_info{node_pool!=""}[10m]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+        label_replace(label_join(last_over_time(tpu_node_info{node_pool!=""}[10m]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         or on (project_id, location, cluster, node)
-        label_replace(label_join(last_over_time(tpu_node_info{node_pool=""}[10m]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+        label_replace(label_join(last_over_time(tpu_node_info{node_pool=""}[10m]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
       ))
       * on (project_id, location, cluster, node) group_left (workload_namespace, workload_jobset)
       group by (project_id, location, cluster, node, workload_namespace, workload_jobset) (topk by (project_id, location, cluster, node) (1,
         count_values by (project_id, location, cluster, node) ("scraped_at", label_replace(label_join(max by (project_id, location, cluster, node, instance, workload_namespace, workload_jobset) (
           timestamp(tpu_workload_info) > time() - 75
-        ), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")) > 1
+        ), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")) > 1
         or on (project_id, location, cluster, node)
         label_replace(label_join(max by (project_id, location, cluster, node, instance, workload_namespace, workload_jobset) (
           timestamp(tpu_workload_info) > time() - 75
-        ), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+        ), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         or on (project_id, location, cluster, node)
         timestamp(node:tpuguard_context:info) and on (project_id, location, cluster, node)
-        label_replace(label_join(last_over_time(tpu_workload_info[5m]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+        label_replace(label_join(last_over_time(tpu_workload_info[5m]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         or on (project_id, location, cluster, node)
-        label_replace(label_join(last_over_time(tpu_node_info[10m]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+        label_replace(label_join(last_over_time(tpu_node_info[10m]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
       ))
     record: node:tpuguard_context:info
 - interval: 30s
@@ -311,22 +365,23 @@ groups:
   rules:
   - expr: |
       max by (project_id, location, cluster, node) (
-        label_replace(label_join(last_over_time(tpu_chips[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+        label_replace(label_join(last_over_time(tpu_chips[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
       )
       * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
     record: node:tpu_chips:max
   - expr: |
       max by (project_id, location, cluster, node) (
-        label_replace(label_join(last_over_time(tpu_chips_held[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+        label_replace(label_join(last_over_time(tpu_chips_held[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
       )
       * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
     record: node:tpu_chips_held:max
   - expr: |
-      max by (project_id, location, cluster, node_pool, node, workload_namespace, workload_jobset, slurm_job, workload) (
+      max by (project_id, location, cluster, node_pool, node, workload_namespace, workload_jobset, workload_job, slurm_job, workload) (
         label_replace(label_replace(label_replace(label_replace(
-          topk by (project_id, location, cluster, node) (1,
-            label_replace(label_join(timestamp(tpu_tensorcore_utilization_ratio{chip="0"}) > time() - 75, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
-          ) ^ 0
+          topk by (project_id, location, cluster, node) (1, label_replace(label_join((
+            label_replace(timestamp(tpu_workload_info{workload_kind="Job"}) - 0.001, "workload_job", "$1", "workload_name", "(.+)")
+            or on (project_id, location, cluster, job, instance, pod, workload_namespace, workload_pod, slurm_job) timestamp(tpu_tensorcore_utilization_ratio{chip="0"})
+          ) > time() - 75, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")) ^ 0
           * on (project_id, location, cluster, job, instance, pod, workload_namespace, workload_pod, slurm_job) group_left ()
           avg by (project_id, location, cluster, job, instance, pod, workload_namespace, workload_pod, slurm_job) (last_over_time(tpu_tensorcore_utilization_ratio[75s]))
           * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
@@ -348,26 +403,28 @@ groups:
       location, cluster, node) (1, last_over_time(node:tpu_tensorcore_utilization_ratio:avg[45s])))
     record: node_pool:tpu_tensorcore_utilization_ratio:avg
   - expr: sum by (project_id, location, cluster, node_pool, workload_namespace, workload_jobset,
-      slurm_job, workload) (topk by (project_id, location, cluster, node) (1, last_over_time(node:tpu_tensorcore_utilization_ratio:avg{workload!=""}[45s])))
+      workload_job, slurm_job, workload) (topk by (project_id, location, cluster,
+      node) (1, last_over_time(node:tpu_tensorcore_utilization_ratio:avg{workload!=""}[45s])))
     record: workload:tpu_tensorcore_utilization_ratio:sum
   - expr: count by (project_id, location, cluster, node_pool, workload_namespace,
-      workload_jobset, slurm_job, workload) (topk by (project_id, location, cluster,
-      node) (1, last_over_time(node:tpu_tensorcore_utilization_ratio:avg{workload!=""}[45s])))
+      workload_jobset, workload_job, slurm_job, workload) (topk by (project_id, location,
+      cluster, node) (1, last_over_time(node:tpu_tensorcore_utilization_ratio:avg{workload!=""}[45s])))
     record: workload:tpu_nodes:count
   - expr: |
-      quantile by (project_id, location, cluster, workload_namespace, workload_jobset, slurm_job) (0.5, (avg_over_time(node:tpu_tensorcore_utilization_ratio:avg[5m]) and topk by (project_id, location, cluster, node) (1, last_over_time(node:tpu_tensorcore_utilization_ratio:avg[45s]))))
-      and on (project_id, location, cluster, workload_namespace, workload_jobset, slurm_job) (
+      quantile by (project_id, location, cluster, workload_namespace, workload_jobset, workload_job, slurm_job) (0.5, (avg_over_time(node:tpu_tensorcore_utilization_ratio:avg[5m]) and topk by (project_id, location, cluster, node) (1, last_over_time(node:tpu_tensorcore_utilization_ratio:avg[45s]))))
+      and on (project_id, location, cluster, workload_namespace, workload_jobset, workload_job, slurm_job) (
         last_over_time(workload:tpu_nodes:count{workload_jobset!=""}[45s])
         or last_over_time(workload:tpu_nodes:count{slurm_job!=""}[45s])
+        or sum by (project_id, location, cluster, workload_namespace, workload_jobset, workload_job, slurm_job) (last_over_time(workload:tpu_nodes:count{workload_job!=""}[45s])) > 1
       )
     record: workload:tpu_tensorcore_utilization_ratio:median5m
   - expr: |
-      bottomk by (project_id, location, cluster, workload_namespace, workload_jobset, slurm_job) (3, (avg_over_time(node:tpu_tensorcore_utilization_ratio:avg[5m]) and topk by (project_id, location, cluster, node) (1, last_over_time(node:tpu_tensorcore_utilization_ratio:avg[45s]))))
-      / on (project_id, location, cluster, workload_namespace, workload_jobset, slurm_job) group_left () (last_over_time(workload:tpu_tensorcore_utilization_ratio:median5m[45s]) > 0)
+      bottomk by (project_id, location, cluster, workload_namespace, workload_jobset, workload_job, slurm_job) (3, (avg_over_time(node:tpu_tensorcore_utilization_ratio:avg[5m]) and topk by (project_id, location, cluster, node) (1, last_over_time(node:tpu_tensorcore_utilization_ratio:avg[45s]))))
+      / on (project_id, location, cluster, workload_namespace, workload_jobset, workload_job, slurm_job) group_left () (last_over_time(workload:tpu_tensorcore_utilization_ratio:median5m[45s]) > 0)
     record: node:tpu_tensorcore_utilization_vs_jobset:bottom3
   - expr: |
-      clamp_min(topk by (project_id, location, cluster, workload_namespace, workload_jobset, slurm_job) (3, (avg_over_time(node:tpu_tensorcore_utilization_ratio:avg[5m]) and topk by (project_id, location, cluster, node) (1, last_over_time(node:tpu_tensorcore_utilization_ratio:avg[45s])))), 0.01)
-      / on (project_id, location, cluster, workload_namespace, workload_jobset, slurm_job) group_left () clamp_min(last_over_time(workload:tpu_tensorcore_utilization_ratio:median5m[45s]), 0.01)
+      clamp_min(topk by (project_id, location, cluster, workload_namespace, workload_jobset, workload_job, slurm_job) (3, (avg_over_time(node:tpu_tensorcore_utilization_ratio:avg[5m]) and topk by (project_id, location, cluster, node) (1, last_over_time(node:tpu_tensorcore_utilization_ratio:avg[45s])))), 0.01)
+      / on (project_id, location, cluster, workload_namespace, workload_jobset, workload_job, slurm_job) group_left () clamp_min(last_over_time(workload:tpu_tensorcore_utilization_ratio:median5m[45s]), 0.01)
     record: node:tpu_tensorcore_utilization_vs_jobset:top3
 - interval: 30s
   name: tpuguard-hosts
@@ -382,7 +439,7 @@ groups:
       summary: A v6e host has no vbar_control_agent, so every job fails to start there.
     expr: |
       (
-        group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="VbarAgentMissing"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?"))
+        group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="VbarAgentMissing"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?"))
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
@@ -403,7 +460,7 @@ groups:
       summary: A process keeps chips open after its job has ended.
     expr: |
       (
-        group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="LeftoverHolder"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?"))
+        group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="LeftoverHolder"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?"))
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
@@ -437,7 +494,7 @@ groups:
     expr: |
       (
         group by (project_id, location, cluster, node, workload_namespace, workload_pod, slurm_job) (
-          label_replace(label_join(last_over_time(tpu_job_error{kind="hang"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(last_over_time(tpu_job_error{kind="hang"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
@@ -468,7 +525,7 @@ groups:
     expr: |
       (
         group by (project_id, location, cluster, node, workload_namespace, workload_pod, slurm_job) (
-          label_replace(label_join(last_over_time(tpu_job_error{kind="slice_error"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(last_over_time(tpu_job_error{kind="slice_error"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
@@ -494,7 +551,7 @@ groups:
       summary: A process that has chips open is stopped, or stuck in the kernel.
     expr: |
       (
-        group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="JobStopped"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?"))
+        group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="JobStopped"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?"))
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
@@ -506,14 +563,61 @@ groups:
       service: tpuguard
       severity: warning
 - interval: 30s
+  name: tpuguard-protection
+  rules:
+  - expr: |
+      group by (project_id, location, cluster, node, gap) (
+        label_replace(last_over_time(node:tpuguard_missing:info[75s]), "gap", "agent_missing", "", "")
+        or label_replace(last_over_time(node:tpuguard_hold:info{reason=~"blind|no_chips"}[75s]), "gap", "blind", "", "")
+        or label_replace(last_over_time(node:tpuguard_hold:info{reason="paused"}[75s]), "gap", "paused", "", "")
+        or label_replace(label_replace(label_join(last_over_time(tpuguard_build_info{mode="observe-only"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?"), "gap", "observe_only", "", "")
+        or label_replace(last_over_time(node:tpu_foreign_collectors:max[75s]), "gap", "unguarded_collector", "", "")
+      )
+      * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
+      or on (project_id, location, cluster, node, gap)
+      group by (project_id, location, cluster, node, gap) (
+        label_replace(last_over_time(node:tpuguard_missing:info[75s]), "gap", "agent_missing", "", "")
+        or label_replace(last_over_time(node:tpuguard_hold:info{reason=~"blind|no_chips"}[75s]), "gap", "blind", "", "")
+        or label_replace(last_over_time(node:tpuguard_hold:info{reason="paused"}[75s]), "gap", "paused", "", "")
+        or label_replace(label_replace(label_join(last_over_time(tpuguard_build_info{mode="observe-only"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?"), "gap", "observe_only", "", "")
+        or label_replace(last_over_time(node:tpu_foreign_collectors:max[75s]), "gap", "unguarded_collector", "", "")
+      )
+    record: node:tpuguard_gap:info
+  - expr: |
+      count by (project_id, location, cluster, node_pool) (
+        topk by (project_id, location, cluster, node) (1, last_over_time(node:tpu_chips:max[75s]))
+        unless on (project_id, location, cluster, node) last_over_time(node:tpuguard_gap:info[45s])
+      )
+    record: node_pool:tpuguard_protected_nodes:count
+  - expr: |
+      count by (project_id, location, cluster, node_pool, kind, workload_namespace, workload_kind, workload_name) (
+        (
+          group by (project_id, location, cluster, node, kind, workload_namespace, workload_kind, workload_name) (
+            label_replace(label_join(last_over_time(tpu_collector_info{guarded_by="none"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+          )
+          or on (project_id, location, cluster, node, kind) last_over_time(node:tpu_foreign_collectors:max[75s])
+        )
+        * on (project_id, location, cluster, node) group_left (node_pool)
+        topk by (project_id, location, cluster, node) (1, last_over_time(node:tpuguard_gap:info{gap="unguarded_collector"}[45s]))
+      )
+    record: job:tpu_unguarded_collectors:count
+  - expr: |
+      min by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (
+        min by (project_id, location, cluster, job, instance, pod, workload_namespace, workload_pod, slurm_job) (last_over_time(tpu_job_announces_close[75s]))
+        * on (project_id, location, cluster, job, instance, pod, workload_namespace, workload_pod, slurm_job) group_right () last_over_time(tpu_workload_info{workload_name!=""}[75s])
+      )
+    record: job:tpu_announces_close:min
+- interval: 30s
   name: tpuguard-quota
   rules:
   - expr: |
       label_replace(label_replace(label_replace(
         topk by (project_id, location, cluster, node) (1, group by (project_id, location, cluster, node, generation, zone, capacity_type) (
-          label_replace(label_join(last_over_time(tpu_node_info{generation!="", zone!="", capacity_type!=""}[10m]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(last_over_time(tpu_node_info{generation!="", zone!="", capacity_type!=""}[10m]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
           or on (project_id, location, cluster, node)
-          label_replace(label_join(last_over_time(tpu_node_info[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(
+            last_over_time(tpu_node_info{generation=""}[75s]) or last_over_time(tpu_node_info{zone=""}[75s])
+            or last_over_time(tpu_node_info{capacity_type=""}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )),
         "generation", "unknown", "generation", ""), "zone", "unknown", "zone", ""),
         "capacity_type", "unknown", "capacity_type", "")
@@ -559,7 +663,7 @@ groups:
     expr: |
       (
         sum by (project_id, location, cluster, node) (
-          label_replace(label_join(increase(tpuguard_vbar_agent_crashes_total[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(increase(tpuguard_vbar_agent_crashes_total[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
@@ -569,7 +673,7 @@ groups:
       ) ^ 0
       or on (project_id, location, cluster, node) (
         sum by (project_id, location, cluster, node) (
-          label_replace(label_join(increase(tpuguard_vbar_agent_crashes_total[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(increase(tpuguard_vbar_agent_crashes_total[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
     labels:
@@ -589,7 +693,7 @@ groups:
       (
         max by (project_id, location, cluster, node) (
           label_replace(label_join(last_over_time(tpuguard_vbar_agent_memory_anonymous_bytes[75s])
-            / (tpuguard_vbar_agent_memory_limit_bytes > 0) > 0.9, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+            / (tpuguard_vbar_agent_memory_limit_bytes > 0) > 0.9, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
@@ -613,9 +717,9 @@ groups:
     expr: |
       (
         round(sum by (project_id, location, cluster, node) (
-          label_replace(label_join(increase(tpuguard_reads_total{outcome="checksum"}[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(increase(tpuguard_reads_total{outcome="checksum"}[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
           or
-          label_replace(label_join(increase(tpuguard_plugin_checksum_errors_total[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(increase(tpuguard_plugin_checksum_errors_total[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )) >= 1
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
@@ -626,6 +730,11 @@ groups:
     labels:
       service: tpuguard
       severity: warning
+  - expr: |
+      max by (project_id, location, cluster, node, kind) (
+        label_replace(label_join(last_over_time(tpu_foreign_collectors[75s]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+      )
+    record: node:tpu_foreign_collectors:max
   - alert: UnguardedCollector
     annotations:
       command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
@@ -637,9 +746,7 @@ groups:
       summary: A program may be reading vBAR without the gateway.
     expr: |
       (
-        max by (project_id, location, cluster, node, kind) (
-          label_replace(label_join(last_over_time(tpu_foreign_collectors[75s]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
-        )
+        max by (project_id, location, cluster, node, kind) (last_over_time(node:tpu_foreign_collectors:max[45s]))
       )
       * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
@@ -654,17 +761,20 @@ groups:
   name: tpuguard-reads
   rules:
   - expr: |
+      group by (project_id, location, cluster, node, reason) (
+        label_replace(label_join(last_over_time(tpuguard_hold[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+      )
+      * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
+    record: node:tpuguard_hold:info
+  - expr: |
       count by (project_id, location, cluster, node_pool, reason) (
-        group by (project_id, location, cluster, node, reason) (
-          label_replace(label_join(last_over_time(tpuguard_hold[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
-        )
-        * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
+        topk by (project_id, location, cluster, node, reason) (1, last_over_time(node:tpuguard_hold:info[45s]))
       )
     record: node_pool:tpuguard_hold:count
   - expr: |
       sum by (project_id, location, cluster, node_pool, outcome) (
         sum by (project_id, location, cluster, node, outcome) (
-          label_replace(label_join(rate(tpuguard_reads_total[5m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+          label_replace(label_join(rate(tpuguard_reads_total[5m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
         * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
       )
@@ -677,26 +787,35 @@ groups:
       command: '{{ if and $labels.workload_namespace $labels.workload_jobset }}kubectl
         tpuguard slice --namespace {{ $labels.workload_namespace | reReplaceAll `[[:cntrl:]]`
         `?` | reReplaceAll `[^\w.-]` `\$0` }} jobset/{{ $labels.workload_jobset |
-        reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else }}tpuguard
-        status{{ end }}'
+        reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else if
+        and $labels.workload_namespace $labels.workload_job }}kubectl tpuguard slice
+        --namespace {{ $labels.workload_namespace | reReplaceAll `[[:cntrl:]]` `?`
+        | reReplaceAll `[^\w.-]` `\$0` }} job/{{ $labels.workload_job | reReplaceAll
+        `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]` `\$0` }}{{ else }}tpuguard status{{
+        end }}'
       description: The job {{ $labels.workload }} computes nothing, and has not ended.
         tpuguard slice finds the host that it waits for.
       runbook_url: docs/runbook.md#slicestalled
       summary: A slice that was busy has gone idle, and its chips are still in use.
     expr: |
-      (last_over_time(workload:tpu_tensorcore_utilization_ratio:sum[75s]) / (last_over_time(workload:tpu_nodes:count{workload_jobset!=""}[75s])
-          or last_over_time(workload:tpu_nodes:count{slurm_job!=""}[75s])) < 0.01)
-      and on (project_id, location, cluster, node_pool, workload_namespace, workload_jobset, slurm_job) (
-        quantile_over_time(0.5, workload:tpu_tensorcore_utilization_ratio:sum[10m]) / (last_over_time(workload:tpu_nodes:count{workload_jobset!=""}[75s])
-          or last_over_time(workload:tpu_nodes:count{slurm_job!=""}[75s])) >= 2 * 0.01
-        and last_over_time(workload:tpu_tensorcore_utilization_ratio:sum[75s] offset 9m)
+      label_replace(label_replace(label_replace(
+        sum by (project_id, location, cluster, node_pool, workload_namespace, workload_jobset, workload_job, slurm_job) (last_over_time(workload:tpu_tensorcore_utilization_ratio:sum[75s])) / (sum by (project_id, location, cluster, node_pool, workload_namespace, workload_jobset, workload_job, slurm_job) (last_over_time(workload:tpu_nodes:count{workload_jobset!=""}[75s]))
+          or sum by (project_id, location, cluster, node_pool, workload_namespace, workload_jobset, workload_job, slurm_job) (last_over_time(workload:tpu_nodes:count{slurm_job!=""}[75s]))
+          or sum by (project_id, location, cluster, node_pool, workload_namespace, workload_jobset, workload_job, slurm_job) (last_over_time(workload:tpu_nodes:count{workload_job!=""}[75s]))) < 0.01,
+        "workload", "slurm-$1", "slurm_job", "(.+)"), "workload", "$1", "workload_job", "(.+)"),
+        "workload", "$1", "workload_jobset", "(.+)")
+      and on (project_id, location, cluster, node_pool, workload_namespace, workload_jobset, workload_job, slurm_job) (
+        sum by (project_id, location, cluster, node_pool, workload_namespace, workload_jobset, workload_job, slurm_job) (quantile_over_time(0.5, workload:tpu_tensorcore_utilization_ratio:sum[10m]) and last_over_time(workload:tpu_tensorcore_utilization_ratio:sum[75s] offset 9m))
+        / (sum by (project_id, location, cluster, node_pool, workload_namespace, workload_jobset, workload_job, slurm_job) (last_over_time(workload:tpu_nodes:count{workload_jobset!=""}[75s]))
+          or sum by (project_id, location, cluster, node_pool, workload_namespace, workload_jobset, workload_job, slurm_job) (last_over_time(workload:tpu_nodes:count{slurm_job!=""}[75s]))
+          or sum by (project_id, location, cluster, node_pool, workload_namespace, workload_jobset, workload_job, slurm_job) (last_over_time(workload:tpu_nodes:count{workload_job!=""}[75s])) > 1) >= 2 * 0.01
         or last_over_time(ALERTS{service="tpuguard", alertname="SliceStalled"}[5m])
       )
-      and on (project_id, location, cluster, node_pool, workload_namespace, workload_jobset, slurm_job) (
+      and on (project_id, location, cluster, node_pool, workload_namespace, workload_jobset, workload_job, slurm_job) (
         last_over_time(node:tpu_tensorcore_utilization_ratio:avg[75s])
         and on (project_id, location, cluster, node) min_over_time(node:tpu_chips_held:max[10m]) > 0
         unless on (project_id, location, cluster, node)
-        label_replace(label_join(increase(tpuguard_hold_seconds_total{reason="settling"}[10m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+        label_replace(label_join(increase(tpuguard_hold_seconds_total{reason="settling"}[10m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
       )
     for: 15m
     labels:

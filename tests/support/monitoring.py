@@ -71,7 +71,7 @@ def queries(dashboard, node, **chosen):
             found.append((variable["label"], f"group by ({label}) ({series})"))
         if "allValue" in variable:
             values[f"${variable['name']}"] = chosen.get(variable["name"], variable["allValue"])
-    return [(title, re.sub(r"\$(\w+|{[\w:]+})", lambda m: values[m[0]], text)) for title, text in found]
+    return [(title, re.sub(r"\$(?!\d)(\w+|{[\w:]+})", lambda m: values[m[0]], text)) for title, text in found]
 
 
 def selector(labels):

@@ -8,8 +8,11 @@ from .panels import Queries, graph, listing, number, totals
 
 _CHOSEN = f'{IN_CLUSTER}, node_pool=~"$node_pool"'
 _FIRING = f'service="tpuguard", alertstate="firing", node!="", {_CHOSEN}'
-_STALLED = f'service="tpuguard", alertstate="firing", alertname="SliceStalled", {_CHOSEN}'
+_OF_JOBS = f'service="tpuguard", alertstate="firing", alertname=~"SliceStalled|JobNeverBusy", {_CHOSEN}'
 _CHIP_SECONDS = "team:tpu_chip_seconds:increase"
+_JOB_SECONDS = "job:tpu_chip_seconds:increase"
+_JOB = f"{CLUSTER}, workload_namespace, workload_kind, workload_name"
+_JOB_COLUMNS = {"workload_name": "Job", "workload_kind": "Kind", "workload_namespace": "Namespace"}
 _WORKLOAD = f"{CLUSTER}, workload_namespace, workload"
 
 
@@ -17,6 +20,13 @@ def _chosen(name: str) -> str:
     return current(f"{name}{{{_CHOSEN}}}")
 
 
+def _by_job(name: str) -> str:
+    """A Job's pods take its name as their `workload`. Their own moves to `pod`, so that they stay apart."""
+    apart = f'label_replace({_chosen(name)}, "pod", "$1", "workload", "(.+)")'
+    return f'label_replace({apart}, "workload", "$1", "workload_job", "(.+)")'
+
+
+_NODES = f"sum({_chosen('node_pool:tpu_nodes:count')})"
 _CHIPS = f"sum({_chosen('node_pool:tpu_chips:sum')})"
 _HELD = f"sum({_chosen('node_pool:tpu_chips_held:sum')})"
 
@@ -30,29 +40,80 @@ def _linked(panel: table.Panel) -> table.Panel:
     return panel.override_by_name("Node", [link])
 
 
+def _protection() -> Rows:
+    gaps = _chosen("node:tpuguard_gap:info")
+    unprotected = f"count(group by ({CLUSTER}, node) ({gaps}))"
+    announces = current(f"job:tpu_announces_close:min{{{IN_CLUSTER}}}")
+    crashes = f"node_pool:tpuguard_vbar_agent_crashes:increase{{{_CHOSEN}}}"
+    collectors = _chosen("job:tpu_unguarded_collectors:count")
+    return {
+        "Protection": [
+            number(
+                "Protected nodes",
+                "Nodes whose agent guards its reads, and sees no collector that is unguarded. An agent "
+                "without the host's processes sees none at all. tpuguard fleet says where that is so.",
+                f"sum({_chosen('node_pool:tpuguard_protected_nodes:count')}) or 0 * {unprotected}",
+            ),
+            number(
+                "Unprotected nodes",
+                "Nodes with any of the gaps below. A node that never had an agent is known only from "
+                "kube-state-metrics, and has no pool.",
+                f"{unprotected} or 0 * {_NODES}",
+            ),
+            number(
+                "Jobs that announce their close",
+                "The share of running jobs in which tpuguard-job will stop reads on every host, before the "
+                "chips are closed.",
+                f"avg({announces} and on ({_JOB}) {_chosen(_JOB_SECONDS)})",
+                "percentunit",
+            ),
+            number(
+                "vBAR agent crashes",
+                "Crashes of vbar_control_agent over the chosen time.",
+                f"round(sum(sum_over_time({crashes}[$__range]))) or 0 * {_NODES}",
+            ),
+            listing(
+                "Why nodes are not protected",
+                "Nodes by pool and gap, for the 100 largest counts. A node can have several gaps. "
+                "agent_missing means that no agent answers, and blind that it cannot see the chips.",
+                f"sort_desc(topk(100, count by ({CLUSTER}, node_pool, gap) ({gaps})))",
+                {"node_pool": "Pool", "gap": "Gap", "Value": "Nodes", **CLUSTER_LABELS},
+            ).no_value("-"),
+            listing(
+                "Unguarded collectors by job",
+                "Collectors that may read vBAR with no check for resets, for the 100 on the most nodes. "
+                "tpuguard fleet gives each one's fix. One outside any job, or under an agent of 0.2, has no "
+                "job here.",
+                f"sort_desc(topk(100, sum by ({_JOB}, kind) ({collectors})))",
+                {"kind": "Collector", **_JOB_COLUMNS, "Value": "Nodes", **CLUSTER_LABELS},
+            ).no_value("-"),
+        ]
+    }
+
+
 def _now() -> Rows:
-    alerts = f"{CLUSTER}, node, node_pool, workload_jobset, alertname, severity"
+    alerts = f"{CLUSTER}, node, node_pool, workload_jobset, workload_job, slurm_job, alertname, severity"
     firing = current(f"ALERTS{{{_FIRING}}}")
-    stalled = current(f"ALERTS{{{_STALLED}}}")
+    of_jobs = current(f"ALERTS{{{_OF_JOBS}}}")
     critical = current(f'ALERTS{{severity="critical", {_FIRING}}}')
     return {
         "Now": [
-            number("Nodes", "Nodes whose agent is scraped.", f"sum({_chosen('node_pool:tpu_nodes:count')})"),
+            number("Nodes", "Nodes whose agent is scraped.", _NODES),
             number("Chips", "Chips that those agents have seen.", _CHIPS),
             number("Chips in use", "Chips that a job holds, whether or not it computes on them.", _HELD),
             number(
                 "Nodes with alerts",
                 "Nodes with a firing alert. Empty if the rules are not loaded.",
-                f"count(group by ({CLUSTER}, node) ({firing}))"
-                f" or 0 * sum({_chosen('node_pool:tpu_nodes:count')})",
+                f"count(group by ({CLUSTER}, node) ({firing})) or 0 * {_NODES}",
             ),
             _linked(
                 listing(
                     "Nodes that need attention",
-                    "Up to 100 firing alerts, critical ones first. A stalled slice names no node.",
-                    f"sort_desc(topk(100, max by ({alerts}) (3 * {critical} or 2 * {stalled} or {firing})))",
+                    "Up to 100 firing alerts, critical ones first. An alert about a whole job names no node.",
+                    f"sort_desc(topk(100, max by ({alerts}) (3 * {critical} or 2 * {of_jobs} or {firing})))",
                     {"node": "Node", "alertname": "Alert", "severity": "Severity", "node_pool": "Pool"}
-                    | {"workload_jobset": "JobSet", **CLUSTER_LABELS},
+                    | {"workload_jobset": "JobSet", "workload_job": "Job", "slurm_job": "Slurm job"}
+                    | CLUSTER_LABELS,
                     width=24,
                 ).no_value("-")
             ),
@@ -61,10 +122,10 @@ def _now() -> Rows:
 
 
 def _use() -> Rows:
-    hosts = f"sum by ({_WORKLOAD}) ({_chosen('workload:tpu_nodes:count')})"
-    busy = f"sum by ({_WORKLOAD}) ({_chosen('workload:tpu_tensorcore_utilization_ratio:sum')})"
+    hosts = f"sum by ({_WORKLOAD}) ({_by_job('workload:tpu_nodes:count')})"
+    busy = f"sum by ({_WORKLOAD}) ({_by_job('workload:tpu_tensorcore_utilization_ratio:sum')})"
     pools = _chosen("node_pool:tpu_tensorcore_utilization_ratio:avg")
-    bottom, top = (_chosen(f"node:tpu_tensorcore_utilization_vs_jobset:{end}3") for end in ("bottom", "top"))
+    bottom, top = (_by_job(f"node:tpu_tensorcore_utilization_vs_jobset:{end}3") for end in ("bottom", "top"))
     apart = (
         f'label_replace(1 / clamp_min({bottom} <= 1, 0.01), "direction", "less busy", "node", ".*")'
         f' or label_replace({top} > 1, "direction", "busier", "node", ".*")'
@@ -86,15 +147,15 @@ def _use() -> Rows:
             ),
             graph(
                 "TensorCore utilisation by workload",
-                "The mean over the hosts of a JobSet, a pod outside one or a Slurm job, for the 20 largest "
-                "at each moment. Nodes that several jobs share are left out.",
+                "The mean over the hosts of a JobSet, a Job, a Slurm job or any other pod, for the 20 "
+                "largest at each moment. Nodes that several jobs share are left out.",
                 {"{{cluster}} {{workload_namespace}}/{{workload}}": f"{busy} / topk(20, {hosts})"},
                 "percentunit",
             ),
             _linked(
                 listing(
                     "Slowest hosts of each JobSet",
-                    "The hosts furthest from the median of their JobSet or Slurm job, in TensorCore "
+                    "The hosts furthest from the median of their JobSet, Job or Slurm job, in TensorCore "
                     "utilisation over 5 minutes. A slow host can be the least busy, or the busiest while the "
                     "others wait for it. The furthest 60 are shown. Near 1 is healthy.",
                     f"sort_desc(topk(60, max by ({_WORKLOAD}, node, direction) ({apart})))",
@@ -104,6 +165,31 @@ def _use() -> Rows:
             ),
         ]
     }
+
+
+def _jobs() -> table.Panel:
+    def hours(phases: str) -> str:
+        seconds = f'{_JOB_SECONDS}{{phase=~"{phases}", {_CHOSEN}}}'
+        return f"sum by ({_JOB}) (sum_over_time({seconds}[$__range])) / 3600"
+
+    every = hours(".+")
+    worst = f"topk(100, {hours('starting|waiting|stalled')} or 0 * {every})"
+    columns = {
+        "Wasted": f"sort_desc({worst})",
+        "Chip-hours": f"{every} and {worst}",
+        "Share busy": f"({hours('busy')} or 0 * {worst}) / ({every}) and {worst}",
+    }
+    columns |= {
+        each.capitalize(): f"{hours(each)} and {worst}" for each in ("starting", "stalled", "unknown")
+    }
+    return totals(
+        "Chip-hours by job",
+        "Over the chosen time, for the 100 jobs that wasted most. Wasted chip-hours were spent starting, "
+        "waiting or stalled. Starting includes every restart. Busy means that the chips computed, even if "
+        "that work was later lost. Agents of 0.2 count no job's time.",
+        columns,
+        _JOB_COLUMNS | CLUSTER_LABELS,
+    ).override_by_name("Share busy", [model.DynamicConfigValue(id_val="unit", value="percentunit")])
 
 
 def _chip_hours() -> Rows:
@@ -117,6 +203,7 @@ def _chip_hours() -> Rows:
     uses = ("busy", "waiting", "allocated", "free", "unknown")
     return {
         "Chip-hours": [
+            _jobs(),
             totals(
                 "Chip-hours by team",
                 "Over the chosen time, by namespace and the label chosen above, for the 100 largest teams. "
@@ -124,7 +211,7 @@ def _chip_hours() -> Rows:
                 "that had not opened them. Free time, and that of Slurm jobs, has no namespace.",
                 {"All": largest} | {use.capitalize(): f"{hours(use)} and {largest}" for use in uses},
                 {"workload_namespace": "Namespace"},
-            )
+            ),
         ]
     }
 
@@ -202,6 +289,6 @@ def _reads() -> Rows:
 
 def build() -> model.Dashboard:
     pool = filter_variable("node_pool", "Pool", f"node_pool:tpu_nodes:count{{{IN_CLUSTER}}}")
-    description = "Chips, workloads and alerts across every TPU node. It needs tpuguard's rules."
-    rows = {**_now(), **_use(), **_chip_hours(), **_quota(), **_reads()}
+    description = "Protection, chips, jobs and alerts across every TPU node. It needs tpuguard's rules."
+    rows = {**_protection(), **_now(), **_chip_hours(), **_use(), **_quota(), **_reads()}
     return board("Fleet", description, [pool, _team()], rows)

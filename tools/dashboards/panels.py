@@ -122,7 +122,10 @@ def listing(
 
 
 def totals(title: str, description: str, queries: Queries, labels: Mapping[str, str]) -> table.Panel:
-    """A row for each set of labels, and a column for each query. `labels` maps a label to its heading."""
+    """A row for each set of labels, and a column for each query, sorted by the first of those.
+
+    `labels` maps a label to its heading.
+    """
     panel = _panel(table.Panel(), title, description, 24, 8).unit("none").decimals(1).no_value("-")
     headings = dict(labels)
     for position, (heading, expression) in enumerate(queries.items()):
@@ -131,6 +134,7 @@ def totals(title: str, description: str, queries: Queries, labels: Mapping[str, 
     layout = {"excludeByName": {"Time": True}, "renameByName": headings}
     return (
         panel.align(style.FieldTextAlignment.AUTO)
+        .sort_by([common.TableSortByFieldState().display_name(next(iter(queries))).desc(True)])
         .with_transformation(model.DataTransformerConfig(id_val="merge", options={}))
         .with_transformation(model.DataTransformerConfig(id_val="organize", options=layout))
     )

@@ -255,6 +255,8 @@ monitoring:
     LeftoverHolder: {enabled: true, for: 2m}
     # The mean TensorCore utilisation is below the ratio. Keep `for` above your longest checkpoint.
     SliceStalled: {enabled: true, for: 15m, ratio: 0.01}
+    # A JobSet, Job or Slurm job has had its chips this long with no work. Keep `for` above your longest start.
+    JobNeverBusy: {enabled: true, for: 1h}
     ChipUnbound: {enabled: true, for: 10m}
     ChipMissing: {enabled: true, for: 10m}
     NoChips: {enabled: true, for: 10m}

@@ -37,11 +37,10 @@ rules:
         {{ include "withNode" (print `last_over_time(tpuguard_hold{reason="blind"}[$max_age]) == 1` $explained) }}
       )
 
-  {{- if .alerts.AgentMissing.enabled }}
   # Either a target that fails its scrapes, or a TPU node with no target. The second compares node names, so
   # it is left out where agents report and none bears a node's name. A preempted node is not ready.
-  # It is recorded because the alert's expression is evaluated twice. Its value is 2 for a node that
-  # kube-state-metrics lists, and otherwise 1. With no agent, only that shows that kubectl is the next step.
+  # protection.yaml reads it too. Its value is 2 for a node that kube-state-metrics lists, and otherwise 1.
+  # With no agent, only that shows that kubectl is the next step.
   - record: node:tpuguard_missing:info
     expr: |
       1 + (max by ({{ .node }}) (
@@ -57,7 +56,6 @@ rules:
       ) > bool 0)
       unless on ({{ .node }}) {{ $agents }}
       unless on ({{ .node }}) last_over_time(kube_node_status_condition{condition="Ready", status="true"}[$max_age]) == 0
-  {{- end }}
 
   - alert: AgentMissing
     severity: warning

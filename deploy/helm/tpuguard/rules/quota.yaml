@@ -12,7 +12,9 @@ rules:
         topk by ({{ .node }}) (1, group by ({{ .node }}, generation, zone, capacity_type) (
           {{ include "withNode" (printf "last_over_time(%s[10m])" $placed) }}
           or on ({{ .node }})
-          {{ include "withNode" `last_over_time(tpu_node_info[$max_age])` }}
+          {{ include "withNode" `
+            last_over_time(tpu_node_info{generation=""}[$max_age]) or last_over_time(tpu_node_info{zone=""}[$max_age])
+            or last_over_time(tpu_node_info{capacity_type=""}[$max_age])` }}
         )),
         "generation", "unknown", "generation", ""), "zone", "unknown", "zone", ""),
         "capacity_type", "unknown", "capacity_type", "")

@@ -9,6 +9,7 @@ than 0.1.0 have their defaults here too.
   "SliceError" (dict "enabled" true)
   "JobStopped" (dict "enabled" true "for" "2m")
   "SliceStalled" (dict "enabled" true "for" "15m" "ratio" 0.01)
+  "JobNeverBusy" (dict "enabled" true "for" "1h")
   "VbarAgentMissing" (dict "enabled" true)
   "LeftoverHolder" (dict "enabled" true "for" "2m")) (deepCopy .Values.monitoring.alerts) -}}
 {{ set $alerts "MetricsHeld" (include "tpuguard.metricsHeld" . | fromJson) | toJson }}
@@ -19,7 +20,7 @@ than 0.1.0 have their defaults here too.
 {{- $interval := .Values.monitoring.interval -}}
 {{- $twoScrapes := mulf 2 (include "tpuguard.seconds" $interval) -}}
 {{- $withRules := or .Values.monitoring.prometheusRule.enabled .Values.monitoring.clusterRules.enabled -}}
-{{- $taken := splitList " " "alertname alertstate service severity project_id location cluster node node_pool workload workload_namespace workload_pod workload_jobset slurm_job chip port pci_address kind generation zone capacity_type preemptible" -}}
+{{- $taken := splitList " " "alertname alertstate service severity project_id location cluster node node_pool workload workload_namespace workload_pod workload_jobset workload_job workload_kind workload_name slurm_job chip port pci_address kind generation zone capacity_type preemptible" -}}
 {{- range $name, $alert := .Values.monitoring.alerts -}}
   {{- if and $withRules $alert.enabled $alert.window (lt (include "tpuguard.seconds" ($alert.window | default "0s") | float64) $twoScrapes) -}}
     {{- fail (printf "monitoring.alerts.%s.window %s is shorter than two scrapes at monitoring.interval %s, so the alert could miss its event. Use %.0fs or more." $name $alert.window $interval $twoScrapes) -}}
@@ -63,7 +64,7 @@ the fault must last in all, so the rule waits only for the rest.
     "description" (regexReplaceAll "<(\\w+)>" .rule.description "{{ $$labels.${1} }}")
     "command" (include "tpuguard.command" (.rule.next | default (list "status")))
     "runbook_url" (print .monitoring.rules.runbookUrl "#" (lower .rule.alert))) -}}
-{{ merge $alert (pick $values "for") | toJson }}
+{{ merge $alert (ternary (pick $values "for") dict (empty .rule.waitsItself)) | toJson }}
 {{- end }}
 
 {{/*
@@ -79,6 +80,7 @@ character even then, so that is replaced.
 {{- $slice := "kubectl tpuguard slice --namespace <workload_namespace>" -}}
 {{- $commands := dict
   "jobset" (list "and $labels.workload_namespace $labels.workload_jobset" (print $slice " jobset/<workload_jobset>"))
+  "job" (list "and $labels.workload_namespace $labels.workload_job" (print $slice " job/<workload_job>"))
   "pod" (list "and $labels.workload_namespace $labels.workload_pod" (print $slice " pod/<workload_pod>"))
   "status" (list $inKubernetes "kubectl tpuguard status <node>")
   "doctor" (list $inKubernetes "kubectl tpuguard doctor <node>")

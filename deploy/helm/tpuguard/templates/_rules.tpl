@@ -7,6 +7,7 @@ below. An alert there has these fields:
   next            the commands to offer, best first, by their names in tpuguard.command. The default is [status]
   namesItsJob     its expression gives the job's namespace, which is right on a shared node too
   evenIfUnknown   fire on a node that has no node:tpuguard_context:info too
+  waitsItself     its expression applies the value `for`, so Prometheus must not wait again
 
 In a file with `perNode: true`, each alert is given its node's pool, and the namespace and JobSet of that node's job.
 
@@ -15,6 +16,9 @@ and that goes for recorded series and ALERTS too. So a rule reads through last_o
 
   $max_age        for a scraped series, or one that another group records. $max_age_seconds is for timestamp()
   $last_round     for a series that this group records. It is shorter, since delays add up along a chain of rules
+
+A rule's time goes into the series that it selects, whatever it then filters out. So where several rules need the few
+series of a large family that are not 0, one records them and the others read that.
 */}}
 {{- define "tpuguard.ruleGroups" -}}
 {{- $cluster := "project_id, location, cluster" -}}
@@ -29,15 +33,16 @@ and that goes for recorded series and ALERTS too. So a rule reads through last_o
   {{- $podLabels = append $podLabels (print "label_" (regexReplaceAll "[^a-zA-Z0-9]" . "_")) -}}
 {{- end -}}
 {{- /*
-cluster, node, target (one agent) and job are the labels that identify each. addPool is a join. Two are formats
-for printf: onePerNode reads one series a node from a record of the same group, and fromAgent reads the agent's own
-verdict on an alert.
+cluster, node, target (one agent), job (its pod on one host) and wholeJob are the labels that identify each. addPool is a join.
+Two are formats for printf: onePerNode reads one series a node from a record of the same group, and fromAgent reads the
+agent's own verdict on an alert.
 */ -}}
 {{- $scope := dict
   "cluster" $cluster
   "node" $node
   "target" (print $cluster ", job, instance, pod")
   "job" "workload_namespace, workload_pod, slurm_job"
+  "wholeJob" "workload_namespace, workload_kind, workload_name"
   "podLabels" $podLabels
   "addPool" (printf "* on (%[1]s) group_left (node_pool) topk by (%[1]s) (1, timestamp(node:tpuguard_context:info)) ^ 0" $node)
   "onePerNode" (printf "topk by (%s) (1, last_over_time(%%s[$last_round]))" $node)
@@ -84,7 +89,8 @@ verdict on an alert.
 {{/*
 Gives an expression's series the label `node`: the scraper's if there is one, else `instance` without its port.
 The label `target` stays on, so that two series which differ only in having `node` do not collide.
+The pattern fails at its first character where there is a `node`, which keeps this cheap.
 */}}
 {{- define "withNode" -}}
-label_replace(label_join({{ . }}, "target", ";", "node", "instance"), "node", "$1", "target", ";?([^;]+?)(?::[^:;]+)?(?:;.*)?")
+label_replace(label_join({{ . }}, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
 {{- end }}
