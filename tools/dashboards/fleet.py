@@ -20,10 +20,15 @@ def _chosen(name: str) -> str:
     return current(f"{name}{{{_CHOSEN}}}")
 
 
-def _by_job(name: str) -> str:
-    """A Job's pods take its name as their `workload`. Their own moves to `pod`, so that they stay apart."""
-    apart = f'label_replace({_chosen(name)}, "pod", "$1", "workload", "(.+)")'
-    return f'label_replace({apart}, "workload", "$1", "workload_job", "(.+)")'
+def _by_workload(name: str) -> str:
+    """A Job's pods are one workload. They have its name in `workload_job`, and their own in `workload`."""
+    of_jobs, others = (current(f'{name}{{workload_job{is_}"", {_CHOSEN}}}') for is_ in ("!=", "="))
+    by_job = f"sum by ({CLUSTER}, workload_namespace, workload_job) ({of_jobs})"
+    return f"({_named_for_job(by_job)} or sum by ({_WORKLOAD}) ({others}))"
+
+
+def _named_for_job(expression: str) -> str:
+    return f'label_replace({expression}, "workload", "$1", "workload_job", "(.+)")'
 
 
 _NODES = f"sum({_chosen('node_pool:tpu_nodes:count')})"
@@ -122,10 +127,10 @@ def _now() -> Rows:
 
 
 def _use() -> Rows:
-    hosts = f"sum by ({_WORKLOAD}) ({_by_job('workload:tpu_nodes:count')})"
-    busy = f"sum by ({_WORKLOAD}) ({_by_job('workload:tpu_tensorcore_utilization_ratio:sum')})"
+    hosts = _by_workload("workload:tpu_nodes:count")
+    busy = _by_workload("workload:tpu_tensorcore_utilization_ratio:sum")
     pools = _chosen("node_pool:tpu_tensorcore_utilization_ratio:avg")
-    bottom, top = (_by_job(f"node:tpu_tensorcore_utilization_vs_jobset:{end}3") for end in ("bottom", "top"))
+    bottom, top = (_chosen(f"node:tpu_tensorcore_utilization_vs_jobset:{end}3") for end in ("bottom", "top"))
     apart = (
         f'label_replace(1 / clamp_min({bottom} <= 1, 0.01), "direction", "less busy", "node", ".*")'
         f' or label_replace({top} > 1, "direction", "busier", "node", ".*")'
@@ -158,7 +163,7 @@ def _use() -> Rows:
                     "The hosts furthest from the median of their JobSet, Job or Slurm job, in TensorCore "
                     "utilisation over 5 minutes. A slow host can be the least busy, or the busiest while the "
                     "others wait for it. The furthest 60 are shown. Near 1 is healthy.",
-                    f"sort_desc(topk(60, max by ({_WORKLOAD}, node, direction) ({apart})))",
+                    f"sort_desc(topk(60, max by ({_WORKLOAD}, node, direction) ({_named_for_job(apart)})))",
                     {"workload": "Job", "node": "Node", "Value": "Times", "direction": "Direction"}
                     | {"workload_namespace": "Namespace", **CLUSTER_LABELS},
                 )
@@ -177,7 +182,7 @@ def _jobs() -> table.Panel:
     columns = {
         "Wasted": f"sort_desc({worst})",
         "Chip-hours": f"{every} and {worst}",
-        "Share busy": f"({hours('busy')} or 0 * {worst}) / ({every}) and {worst}",
+        "Share busy": f"({hours('busy')} or 0 * {every}) / ({every} and {worst})",
     }
     columns |= {
         each.capitalize(): f"{hours(each)} and {worst}" for each in ("starting", "stalled", "unknown")
