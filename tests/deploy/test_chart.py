@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from tests.support.chart import CHART, ROOT, parse, refusal, render
+from tests.support.collectors import SDK, dress
 from tests.support.needs import need_program, need_root
 from tests.support.process import eventually, tpuguard
 from tpuguard import __version__
@@ -448,6 +449,17 @@ def test_helm_test_passes_only_while_an_agent_answers(script, node, run_agent):
         script.check_all([pod_of(agent)], "http")
     with pytest.raises(script.CheckError, match="no agent runs"):
         script.check_all([], "http")
+
+
+def test_helm_test_mentions_an_unguarded_collector_and_passes(script, node, run_agent):
+    dress(node.host.spawn("tpu-info"), ["tpu-info", "--streaming"], SDK)
+    guarded = dress(node.host.spawn("wandb-symon"), ["wandb-symon"], SDK)
+    (guarded.folder / "environ").write_text("WANDB_LIBTPU_PATH=/proc/version\0")
+    agent = run_agent()
+    eventually(lambda: len(agent.status["collectors"] or ()) == 2)
+    said = script.check_all([pod_of(agent)], "http")
+    assert "All 1 agents are well.\nWarning: on 1 of their nodes, an unguarded collector" in said
+    assert "\n  node-a: tpu-info\n" in said
 
 
 def test_helm_test_fails_an_agent_that_sees_no_chips(script, run_agent):

@@ -1,5 +1,7 @@
 """`helm test`: every agent of the release must answer, see its chips, and know of no fault of its host.
 
+An unguarded collector is mentioned and fails nothing, since it is no fault of the release.
+
 Pods are found through the API and asked by IP, which needs no Service and no DNS.
 """
 
@@ -9,6 +11,7 @@ import ssl
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 from urllib.parse import urlencode
 from urllib.request import Request, urlopen
 
@@ -24,6 +27,13 @@ HOST_FAULTS = {"VbarAgentMissing", "LeftoverHolder", "ChipUnbound", "ChipMissing
 
 class CheckError(Exception):
     pass
+
+
+class Outcome(NamedTuple):
+    ok: bool
+    line: str
+    node: str
+    unguarded: list
 
 
 def address(host, port):
@@ -70,6 +80,7 @@ def get(url):
 
 
 def check(url):
+    """What to say of an agent that is well, and the unguarded collectors that it sees."""
     get(f"{url}/readyz")
     if b"tpuguard_build_info" not in get(f"{url}/metrics"):
         raise CheckError("it serves no tpuguard metrics")
@@ -79,7 +90,25 @@ def check(url):
     alerts = (each for each in status["alerts"] if each["alert"] in HOST_FAULTS and each.get("active", True))
     if faults := faults + [f"{each['alert']}: {each['message']}" for each in alerts]:
         raise CheckError("; ".join(faults))
-    return f"ok, not reading now [{', '.join(holds)}]" if holds else "ok"
+    unguarded = sorted(
+        {
+            each["kind"] + (f" in {each['pod']}" if each["pod"] else "")
+            for each in status["collectors"] or ()
+            if not each["guarded"]
+        }
+    )
+    return f"ok, not reading now [{', '.join(holds)}]" if holds else "ok", unguarded
+
+
+def warning(nodes):
+    """Lines about the nodes that have an unguarded collector, from each one's name and collectors."""
+    if not nodes:
+        return []
+    return [
+        f"Warning: on {len(nodes)} of their nodes, an unguarded collector can crash vbar_control_agent.",
+        *(f"  {node}: {', '.join(collectors)}" for node, collectors in nodes[:MOST_LINES]),
+        "`tpuguard fleet` lists them by job, each with its fix.",
+    ]
 
 
 def check_all(pods, scheme):
@@ -88,17 +117,19 @@ def check_all(pods, scheme):
         try:
             if not where:
                 raise CheckError("it has not started")
-            return True, f"{name}: {check(f'{scheme}://{where}')}"
+            verdict, unguarded = check(f"{scheme}://{where}")
+            return Outcome(True, f"{name}: {verdict}", node, unguarded)
         except CheckError as error:
-            return False, f"{name} on {node}: {error}"
+            return Outcome(False, f"{name} on {node}: {error}", node, [])
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
         outcomes = list(pool.map(outcome, pods))
     if not outcomes:
         raise CheckError("no agent runs: check that some node matches the affinity and nodeSelector")
-    if failed := [line for ok, line in outcomes if not ok]:
+    if failed := [each.line for each in outcomes if not each.ok]:
         raise CheckError("\n".join([f"{len(failed)} of {len(outcomes)} agents", *failed[:MOST_LINES]]))
-    return "\n".join([*(line for _, line in outcomes[:MOST_LINES]), f"All {len(outcomes)} agents are well."])
+    lines = [*(each.line for each in outcomes[:MOST_LINES]), f"All {len(outcomes)} agents are well."]
+    return "\n".join(lines + warning([(each.node, each.unguarded) for each in outcomes if each.unguarded]))
 
 
 def main(namespace, selector, scheme):
