@@ -20,9 +20,10 @@ from tests.support.monitoring import (
     rules_in,
     write_rules,
 )
-from tests.support.scraped import SCRAPERS, Agent, address, stored
+from tests.support.scraped import SCRAPERS, Agent, KubeNode, address, both_ways, stored
 from tpuguard.exporter.jobs.chip_use import Use
 from tpuguard.exporter.metrics import METRICS
+from tpuguard.model.job import Phase
 
 EXPORTED = {metric.name for metric in METRICS}
 FLEET, NODE = DASHBOARDS["tpuguard-fleet"], DASHBOARDS["tpuguard-node"]
@@ -98,10 +99,12 @@ def test_every_query_returns_data_whatever_the_scraper_calls_the_node(scraper, r
     agent.set("tpuguard_reads_total", 9, 2, outcome="ok")
     for use in Use:
         agent.add("tpu_chip_seconds_total", 0, use=use).set("tpu_chip_seconds_total", 9, 2, use=use)
+    other = Agent("n3").in_job("Job", "tune", 0.5).spends("Job", "tune", **dict.fromkeys(Phase, 1))
+    other.set("tpu_foreign_collectors", 1, kind="wandb")
     node = {"plain": address("pod-1"), "managed-by-pod": "pod-1"}.get(scraper, "n1")
     found = [text for dashboard in DASHBOARDS.values() for _, text in queries(dashboard, node)]
     checks = [expect(f"group({text})", 4, ({}, 1)) for text in found]
-    promtool_test(tmp_path, rules, stored(scraper, EXPORTED, [agent, Agent("n2").idle()]), checks)
+    promtool_test(tmp_path, rules, stored(scraper, EXPORTED, [agent, other, Agent("n2").idle()]), checks)
 
 
 def test_the_node_view_shows_one_node_of_one_cluster_once(tmp_path):
@@ -109,3 +112,61 @@ def test_the_node_view_shows_one_node_of_one_cluster_once(tmp_path):
     agents += [Agent("n1", cluster="west").set("tpu_chips", 16)]
     chips = dict(queries(NODE, "n1", cluster="east"))["Chips"]
     promtool_test(tmp_path, RULES, stored("managed", EXPORTED, agents), [expect(f"sum({chips})", 3, ({}, 4))])
+
+
+@both_ways
+def test_the_fleet_opens_with_which_nodes_are_protected_and_why_not(scraper, tmp_path):
+    def host(name, job="fine", announces=1, **details):
+        agent = Agent(name, pool="a", **details).in_job("Job", job, 0.5, announces=announces)
+        return agent.spends("Job", job, busy=4)
+
+    def collects(agent, guard, end=None):
+        job = {"workload_namespace": "ml", "workload_kind": "Job", "workload_name": "logs"}
+        agent.add("tpu_collector_info", 1, 0, end, kind="wandb", guarded_by=guard, **job)
+        return agent.set("tpu_foreign_collectors", int(guard == "none"), 0, end, kind="wandb")
+
+    crashes = "tpuguard_vbar_agent_crashes_total"
+    protected = [
+        host("crashed").set(crashes, 2, 2),
+        host("upgraded", pod="old", end=3).set(crashes, 5),
+        host("upgraded", start=3),
+        Agent("idle", pool="a").idle(),
+        collects(host("guarded", "logs"), "tpuguard-job"),
+        collects(host("mended"), "none", end=4),
+    ]
+    others = [
+        *(collects(host(f"unguarded-{n}", "logs", announces=n), "none") for n in range(2)),
+        Agent("of-0-2", pool="b").set("tpu_foreign_collectors", 1, kind="tpu-info").hold("paused"),
+        Agent("observes", pool="b").build(mode="observe-only"),
+        Agent("no-sensor", pool="b").sensor_down(),
+        Agent("silent", pool="b").stops_answering(2),
+        KubeNode("idle"),
+        KubeNode("bare"),
+    ]
+    panel = dict(queries(FLEET, ""))
+    gaps = {("a", "unguarded_collector"): 2}
+    gaps |= {
+        ("b", gap): 1 for gap in ("unguarded_collector", "paused", "observe_only", "blind", "agent_missing")
+    }
+    checks = [
+        expect(panel["Protected nodes"], 7, ({}, 5)),
+        expect(panel["Unprotected nodes"], 7, ({}, 7)),
+        expect(panel["Jobs that announce their close"], 7, ({}, 0.5)),
+        expect(panel["vBAR agent crashes"], 7, ({}, 2)),
+        expect(
+            f"sum by (node_pool, gap) ({panel['Why nodes are not protected']})",
+            7,
+            *(({"node_pool": pool, "gap": gap}, nodes) for (pool, gap), nodes in gaps.items()),
+            ({"gap": "agent_missing"}, 1),
+        ),
+        expect(
+            f"sum by (kind, workload_name) ({panel['Unguarded collectors by job']})",
+            7,
+            ({"kind": "wandb", "workload_name": "logs"}, 2),
+            ({"kind": "tpu-info"}, 1),
+        ),
+    ]
+    assert FLEET["panels"][0]["title"] == "Protection"
+    # A rollout to only some pools switches this alert off, and needs these figures most.
+    rules = write_rules(tmp_path / "rules.yaml", "alerts.AgentMissing.enabled=false")
+    promtool_test(tmp_path, rules, stored(scraper, EXPORTED | {"up"}, protected + others), checks)

@@ -13,19 +13,29 @@ from tests.support.monitoring import (
     panels,
     promtool_test,
     queries,
+    rules_in,
     selector,
     write_rules,
 )
 from tests.support.scraped import GOLDEN, SCRAPERS, Agent, both_ways, lingers, stored
 from tpuguard.exporter.jobs.chip_time import ChipTime
 from tpuguard.exporter.jobs.chip_use import Account, Use
+from tpuguard.exporter.jobs.phases import JobAccount
+from tpuguard.model.job import JobId, Phase
 
 EXPORTED = {sample.name for sample in GOLDEN.samples}
 FLEET, NODE = DASHBOARDS["tpuguard-fleet"], DASHBOARDS["tpuguard-node"]
 STEP = 30
 
 
-def chip_seconds(scraper, node, lives, uses):
+def counter(account):
+    if isinstance(account, JobAccount):
+        return "tpu_job_chip_seconds_total", {"phase": account.phase, **account.job.labels}
+    labels = {"use": account.use, **dict(account.labels), "workload_namespace": account.namespace}
+    return "tpu_chip_seconds_total", labels
+
+
+def chip_seconds(scraper, node, lives, uses, pool="a"):
     """Scrapes of the real counters. A life is (pod, start, end), and a use (account, chips, start, end)."""
     seen, now = {}, 0
     for pod, born, died in lives:
@@ -37,14 +47,32 @@ def chip_seconds(scraper, node, lives, uses):
             if now % STEP:
                 continue
             target = SCRAPERS[scraper]("east", node, pod)
-            seen.setdefault("tpu_node_info" + selector(target | {"node_pool": "a"}), {})[now] = 1
+            seen.setdefault("tpu_node_info" + selector(target | {"node_pool": pool}), {})[now] = 1
             for account, seconds in counters.totals().items():
-                labels = {"use": account.use, **dict(account.labels), "workload_namespace": account.namespace}
+                metric, labels = counter(account)
                 labels = {name: value for name, value in labels.items() if value}
-                seen.setdefault("tpu_chip_seconds_total" + selector(labels | target), {})[now] = seconds
+                seen.setdefault(metric + selector(labels | target), {})[now] = seconds
     gone = "_" if lingers(scraper) else "stale"
     for name, values in seen.items():
         yield name, " ".join(str(values.get(at, gone)) for at in range(0, max(values) + 2 * STEP, STEP))
+
+
+def columns(title, **chosen):
+    """A table's queries, by their headings."""
+    (panel,) = (each for each in panels(FLEET) if each["title"] == title)
+    headings = panel["transformations"][1]["options"]["renameByName"]
+    texts = [text for name, text in queries(FLEET, "n1", **chosen) if name == title]
+    return dict(zip((headings[f"Value #{each['refId']}"] for each in panel["targets"]), texts, strict=True))
+
+
+def job_seconds(scraper, job, *spans, host=0, lives=((0, 90),)):
+    """One host of a job, in a pool of its own. A span is (phase, chips, start, end). Times are in minutes."""
+    node = f"{job.name}-{host}"
+    uses = [
+        (JobAccount(job, Phase(phase)), chips, 60 * start, 60 * end) for phase, chips, start, end in spans
+    ]
+    agents = [(f"{node}-{start}", 60 * start, 60 * end) for start, end in lives]
+    return [each for each in chip_seconds(scraper, node, agents, uses, node) if "use=" not in each[0]]
 
 
 @both_ways
@@ -61,13 +89,9 @@ def test_chip_hours_are_exact_for_short_jobs_and_across_restarts(scraper, tmp_pa
         # Its container restarts, and then its pod is replaced. It is scraped for 180 s, 150 s and 210 s.
         *chip_seconds(scraper, "n2", [("p2", 0, 185), ("p2", 210, 365), ("p3", 390, 605)], long),
     ]
-    (panel,) = (each for each in panels(FLEET) if each["title"] == "Chip-hours by team")
-    headings = panel["transformations"][1]["options"]["renameByName"]
 
     def column(heading, team, *rows):
-        texts = [text for title, text in queries(FLEET, "n1", team=team) if title == panel["title"]]
-        columns = dict(zip((headings[f"Value #{t['refId']}"] for t in panel["targets"]), texts, strict=True))
-        return expect(f"round(3600 * ({columns[heading]}))", 17, *rows)
+        return expect(f"round(3600 * ({columns('Chip-hours by team', team=team)[heading]}))", 17, *rows)
 
     def queue(namespace, name):
         return {"workload_namespace": namespace, "label_queue": name}
@@ -80,8 +104,112 @@ def test_chip_hours_are_exact_for_short_jobs_and_across_restarts(scraper, tmp_pa
         column("Allocated", "label_queue", (queue("ml", "b"), 40)),
         column("Free", "label_queue", ({}, 2000)),
     ]
-    rules = write_rules(tmp_path / "rules.yaml", pod_labels=["queue"])
-    promtool_test(tmp_path, rules, Stored(series, lingers=lingers(scraper), step=STEP), checks)
+    documented = re.search(r"```promql\n(.*?label_team.*?)\n```", (ROOT / "docs/monitoring.md").read_text())[
+        1
+    ]
+    by_queue = f"round(3600 * ({documented.replace('label_team', 'label_queue')}))"
+    checks += [expect(by_queue, 17, (queue("ml", "a"), 270), (queue("ads", "a"), 4 * 540))]
+    # Nodes and agents are added up, or the record would grow with the fleet.
+    checks += [
+        expect('count(last_over_time(team:tpu_chip_seconds:increase{label_queue="a"}[1h]))', 17, ({}, 3))
+    ]
+    promtool_test(tmp_path, RULES, Stored(series, lingers=lingers(scraper), step=STEP), checks)
+
+
+@both_ways
+def test_the_table_of_jobs_adds_up_each_jobs_hosts_and_phases(scraper, tmp_path):
+    train, stuck, lives = JobId("ml", "JobSet", "train"), JobId("", "Slurm", "42"), [(0, 15)]
+    run = [("starting", 4, 1, 3), ("busy", 3, 3, 7), ("waiting", 1, 3, 7), ("stalled", 4, 7, 8)]
+    run += [("unknown", 4, 8, 9)]
+    series = [each for host in range(2) for each in job_seconds(scraper, train, *run, host=host, lives=lives)]
+    series += job_seconds(scraper, stuck, ("starting", 4, 1, 11), lives=lives)
+    series += job_seconds(scraper, JobId("ml", "Job", "ideal"), ("busy", 4, 1, 2), lives=lives)
+    table = columns("Chip-hours by job")
+    # In chip-minutes, and for the share in sixtieths.
+    truth = {
+        "Wasted": {"42": 40, "train": 32, "ideal": 0},
+        "Chip-hours": {"42": 40, "train": 64, "ideal": 4},
+        "Share busy": {"42": 0, "train": 22.5, "ideal": 60},
+        "Starting": {"42": 40, "train": 16},
+        "Stalled": {"train": 8},
+        "Unknown": {"train": 8},
+    }
+    assert list(table) == list(truth)
+    checks = [
+        expect(
+            f"round(60 * sum by (workload_name) ({table[heading]}), 0.5)",
+            15,
+            *(({"workload_name": name}, value) for name, value in values.items()),
+        )
+        for heading, values in truth.items()
+    ]
+    promtool_test(tmp_path, RULES, Stored(series, lingers=lingers(scraper), step=STEP), checks)
+
+
+@both_ways
+def test_a_batch_job_with_an_hour_of_no_work_fires_once_and_no_other_does(scraper, tmp_path):
+    def job(name, *spans, kind="Job", **details):
+        return job_seconds(scraper, JobId("" if kind == "Slurm" else "ml", kind, name), *spans, **details)
+
+    never = ("starting", 4, 1, 90)
+    # A new agent cannot tell that the job has not worked.
+    found = [("unknown", 4, 33, 34), ("waiting", 4, 34, 90)]
+    cases = [
+        *(job("llama", never, kind="JobSet", host=host) for host in range(2)),
+        job("42", never, kind="Slurm"),
+        job("new-agents", ("starting", 4, 1, 30), *found, lives=[(0, 30), (33, 68), (72, 90)]),
+        job("crash-loop", *(("starting", 4, start, start + 3) for start in range(1, 90, 5))),
+        job("tiny-programs", ("starting", 3.99, 1, 90), ("busy", 0.01, 1, 90)),
+        job("restarted", ("busy", 4, 1, 10), ("starting", 4, 10, 90)),
+        job("begins-late", ("starting", 4, 1, 70), ("busy", 4, 70, 90)),
+        job("deleted", ("starting", 4, 1, 70)),
+        # None of these may fire.
+        *(job(kind.lower(), never, kind=kind) for kind in ("Deployment", "LeaderWorkerSet", "Pod")),
+        job("long-compile", ("starting", 4, 1, 58), ("busy", 4, 58, 90)),
+        job("ends-in-time", ("starting", 4, 1, 58)),
+        job("worked-once", ("starting", 4, 1, 3), ("busy", 4, 3, 3.25), ("waiting", 4, 3.25, 90)),
+        job("found-idle", ("waiting", 4, 0, 90)),
+        job("same-name-later", ("starting", 4, 1, 30), ("starting", 4, 45, 90)),
+        job("one-host-works", never),
+        job("one-host-works", ("busy", 4, 1, 90), host=1),
+        job("no-duty-cycle", never),
+        *(job("no-duty-cycle", ("unknown", 4, 1, 90), host=host) for host in (1, 2)),
+    ]
+    lasting = ["llama", "42", "new-agents", "crash-loop", "tiny-programs"]
+    alerts = 'ALERTS{alertname="JobNeverBusy"}'
+
+    def firing(expression, minute, *names):
+        return expect(
+            f"count by (workload_name) ({expression})", minute, *(({"workload_name": n}, 1) for n in names)
+        )
+
+    def now(minute, *names):
+        return firing(f"last_over_time({alerts}[1s])", minute, *names)
+
+    checks = [
+        now(61),
+        now(65, *lasting, "begins-late", "deleted"),
+        now(85, *lasting, "restarted"),
+        firing(f"max_over_time({alerts}[2h])", 89, *lasting, "restarted", "begins-late", "deleted"),
+        # None of them resolved in between.
+        firing(f"count_over_time({alerts}[20m]) >= {20 * 60 // STEP}", 85, *lasting),
+    ]
+    named = {"workload_jobset": "llama", "slurm_job": "42", "workload_job": "crash-loop"}
+    checks += [
+        expect(f'count(ALERTS{{{label}="{name}", workload_name="{name}", node_pool=""}})', 85, ({}, 1))
+        for label, name in named.items()
+    ]
+    series = Stored((each for case in cases for each in case), lingers=lingers(scraper), step=STEP)
+    promtool_test(tmp_path, RULES, series, checks)
+
+
+def test_the_wait_for_a_jobs_first_work_is_a_chart_value_and_is_not_served_twice(tmp_path):
+    rules = write_rules(tmp_path / "rules.yaml", "alerts.JobNeverBusy.for=5m")
+    series = stored("operator", EXPORTED, [Agent("n1").spends("Job", "tune", starting=4)])
+    firing = 'count(ALERTS{alertname="JobNeverBusy", alertstate="firing"})'
+    promtool_test(tmp_path, rules, series, [expect(firing, 5), expect(firing, 8, ({}, 1))])
+    off = write_rules(tmp_path / "off.yaml", "alerts.JobNeverBusy.enabled=false")
+    assert "job:tpu_starting_since:timestamp" in set(rules_in(rules, "record")) - set(rules_in(off, "record"))
 
 
 @both_ways

@@ -51,7 +51,7 @@ def check_commands(folder, alerts, cases):
 def test_every_alert_has_a_command_in_kubernetes_and_on_a_plain_host(alerts, tmp_path):
     of_grants = ("GrantNearLimit", "OutsideGrants")
     best = {name: "kubectl tpuguard status n1" for name in alerts if name not in of_grants}
-    of_jobs = ("VbarAgentCrashed", "JobHung", "SliceError", "JobStopped", "SliceStalled")
+    of_jobs = ("VbarAgentCrashed", "JobHung", "SliceError", "JobStopped", "SliceStalled", "JobNeverBusy")
     best |= dict.fromkeys(of_jobs, f"{SLICE} jobset/llama")
     of_doctor = ("AgentBlind", "SensorDown", "NoChips", "ChipUnbound", "ChipMissing", "VbarAgentMissing")
     best |= dict.fromkeys(of_doctor, "kubectl tpuguard doctor n1")
@@ -61,6 +61,10 @@ def test_every_alert_has_a_command_in_kubernetes_and_on_a_plain_host(alerts, tmp
         *((name, JOBSET, command) for name, command in best.items()),
         *((name, {"node": "vm", "slurm_job": "42"}, "tpuguard status") for name in best),
         *((name, POD, f"{SLICE} pod/train-0") for name in ("JobHung", "SliceError")),
+        *(
+            (name, {"workload_namespace": "ml", "workload_job": "tune"}, f"{SLICE} job/tune")
+            for name in ("SliceStalled", "JobNeverBusy")
+        ),
         *((name, NODE, "kubectl tpuguard status n1") for name in ("VbarAgentCrashed", "JobHung")),
         *((name, zone, "gcloud compute tpus tpu-vm list --zone us-east5-b") for name in of_grants),
         ("OutsideGrants", zone | {"node_pool": "a"}, "kubectl get nodes -l cloud.google.com/gke-nodepool=a"),

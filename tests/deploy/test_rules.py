@@ -26,6 +26,8 @@ CRASHES = "tpuguard_vbar_agent_crashes_total"
 FROM_ELSEWHERE = {"up", "kube_node_status_allocatable", "kube_node_status_condition"}
 # Their faults are in test_quota.py.
 NEED_GRANTS = {"GrantNearLimit", "OutsideGrants"}
+# It takes an hour, and has its cases in test_job_rules.py.
+NEVER_BUSY = "JobNeverBusy"
 FROM_AGENT = ("JobStopped", "VbarAgentMissing", "LeftoverHolder")
 # These look back on purpose, with markers or without.
 LOOK_BACK = "IciLinkUnhealthy|ChipThrottled"
@@ -174,7 +176,9 @@ def test_metrics_held_is_the_agents_own_verdict_and_for_counts_its_wait(settings
 
 
 def test_every_alert_has_a_fault_above(rules):
-    assert {alert for alert, _ in faults().values()} == set(rules_in(rules, "alert")) - NEED_GRANTS
+    assert {alert for alert, _ in faults().values()} == set(rules_in(rules, "alert")) - NEED_GRANTS - {
+        NEVER_BUSY
+    }
 
 
 def test_a_crash_pages_once_under_the_job_that_it_ended_and_in_its_own_cluster(tmp_path):
@@ -349,6 +353,7 @@ def test_a_group_with_no_alert_left_is_dropped_and_the_runbook_url_stays_text():
         "alerts.VbarAgentMemoryHigh.ratio=0.9 or up",
         "alerts.VbarAgentCrashed.window=15",
         "alerts.VbarAgentCrashed.for=5m",
+        "alerts.JobNeverBusy.for=1",
         "alerts.JobHung.severity=a b",
         "alerts.JobHung.labels.team-name=ml",
         "alerts.JobHung.labels.node=n1",
@@ -382,6 +387,7 @@ def test_no_label_that_an_alert_carries_can_be_replaced(rules):
         "node_pool",
         "workload_jobset",
         "workload",
+        "workload_job",
         "generation",
         "zone",
         "capacity_type",

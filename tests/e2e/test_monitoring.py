@@ -52,8 +52,12 @@ def test_faults_fire_their_alerts_and_every_dashboard_query_has_data(node, start
     found = [query for dashboard in DASHBOARDS.values() for query in queries(dashboard, node.name)]
     # Chip time is recorded a minute late, and this node's chips have not been in every use.
     until(lambda: has_data('team:tpu_chip_seconds:increase{use="busy"}'))
-    assert {title for title, expression in found if not has_data(expression)} <= {"Chip-hours by team"}
-    assert has_data(next(expression for title, expression in found if title == "Chip-hours by team"))
+    until(lambda: has_data('job:tpu_chip_seconds:increase{phase="busy"}'))
+    tables = {"Chip-hours by team", "Chip-hours by job"}
+    # The node is protected, so it has no gap to list.
+    tables_and_gaps = tables | {"Why nodes are not protected", "Unguarded collectors by job"}
+    assert {title for title, expression in found if not has_data(expression)} <= tables_and_gaps
+    assert all(has_data(next(text for title, text in found if title == table)) for table in tables)
 
     loaded = prometheus.ask("rules")["groups"]
     assert {group["name"] for group in loaded} == {group["name"] for group in groups_in(rules)}

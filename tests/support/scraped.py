@@ -12,6 +12,14 @@ MINUTES = 30
 GOLDEN = Page((ROOT / "tests/golden/metrics.prom").read_text())
 TENSORCORE = "tpu_tensorcore_utilization_ratio"
 PER_CHIP = sorted({sample.name for sample in GOLDEN.samples if "chip" in sample.labels})
+# A test that wants these adds its own.
+_OF_A_JOB = {
+    "tpu_workload_info",
+    "tpu_chip_seconds_total",
+    "tpu_job_chip_seconds_total",
+    "tpu_job_starts_total",
+}
+_OF_A_JOB |= {"tpu_job_announces_close"}
 _MOSTLY_ZERO = {"tpuguard_hold", "tpuguard_hold_seconds_total", "tpuguard_reads_total", "tpu_job_error"}
 _MOSTLY_ZERO |= {"tpu_ici_link_health_score", "tpu_throttle_score", "tpu_foreign_collectors"}
 
@@ -52,7 +60,7 @@ class Agent:
         for sample in GOLDEN.samples:
             extra = {"node_pool": pool or node} if sample.name == "tpu_node_info" else {}
             labels = {name: value for name, value in sample.labels.items() if "workload" not in name}
-            if sample.name not in ("tpu_workload_info", "tpu_chip_seconds_total"):
+            if sample.name not in _OF_A_JOB:
                 self.add(sample.name, sample.value, **labels, **extra)
         self.job("llama")
 
@@ -95,6 +103,21 @@ class Agent:
         for chip in map(str, chips):
             self.add("tpu_duty_cycle_ratio", busy, start, end, chip=chip, **names)
             self.add(TENSORCORE, busy, start, end, chip=chip, **(names if alone else {}))
+        return self
+
+    def in_job(self, kind, name, busy, *, announces=0, **details):
+        """Its only pod is in that job, which it names as agents have since 0.3."""
+        pod = {"workload_namespace": "ml", "workload_pod": f"{name}-{self.node}"}
+        labels = {"workload_kind": kind, "workload_name": name} | details
+        self.no_job().runs(pod["workload_pod"], busy, **labels)
+        return self.add("tpu_job_announces_close", announces, **pod)
+
+    def spends(self, kind, name, **phases):
+        """The job has that many chips in each phase throughout."""
+        job = {"workload_namespace": "ml", "workload_kind": kind, "workload_name": name}
+        for phase, chips in phases.items():
+            values = [60 * chips * minute for minute in range(MINUTES + 1)]
+            self._series.append(("tpu_job_chip_seconds_total", job | {"phase": phase}, values))
         return self
 
     def no_job(self):
