@@ -336,6 +336,36 @@ groups:
       service: tpuguard
       severity: warning
 - interval: 30s
+  name: tpuguard-collectors
+  rules:
+  - expr: |
+      max by (project_id, location, cluster, node, kind) (
+        label_replace(label_join(last_over_time(tpu_foreign_collectors[75s]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+      )
+    record: node:tpu_foreign_collectors:max
+  - alert: UnguardedCollector
+    annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
+      description: A collector of the kind {{ $labels.kind }} runs on {{ $labels.node
+        }}. The agent's log names its process and pod.
+      runbook_url: docs/runbook.md#unguardedcollector
+      summary: A program may be reading vBAR without the gateway.
+    expr: |
+      (
+        max by (project_id, location, cluster, node, kind) (last_over_time(node:tpu_foreign_collectors:max[45s]))
+      )
+      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      topk by (project_id, location, cluster, node) (1,
+        timestamp(ALERTS{service="tpuguard", alertname="UnguardedCollector"}) > time() - 75
+        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
+      ) ^ 0
+    for: 10m
+    labels:
+      service: tpuguard
+      severity: warning
+- interval: 30s
   name: tpuguard-context
   rules:
   - expr: |
@@ -727,33 +757,6 @@ groups:
         timestamp(ALERTS{service="tpuguard", alertname="ChecksumError"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
       ) ^ 0
-    labels:
-      service: tpuguard
-      severity: warning
-  - expr: |
-      max by (project_id, location, cluster, node, kind) (
-        label_replace(label_join(last_over_time(tpu_foreign_collectors[75s]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
-      )
-    record: node:tpu_foreign_collectors:max
-  - alert: UnguardedCollector
-    annotations:
-      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
-        status {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
-        `\$0` }}{{ else }}tpuguard status{{ end }}'
-      description: A collector of the kind {{ $labels.kind }} runs on {{ $labels.node
-        }}. The agent's log names its process and pod.
-      runbook_url: docs/runbook.md#unguardedcollector
-      summary: A program may be reading vBAR without the gateway.
-    expr: |
-      (
-        max by (project_id, location, cluster, node, kind) (last_over_time(node:tpu_foreign_collectors:max[45s]))
-      )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
-      topk by (project_id, location, cluster, node) (1,
-        timestamp(ALERTS{service="tpuguard", alertname="UnguardedCollector"}) > time() - 75
-        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
-    for: 10m
     labels:
       service: tpuguard
       severity: warning
