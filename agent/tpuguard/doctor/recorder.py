@@ -1,4 +1,9 @@
-"""Writes a recording: a header, then each frame that differs from the one before."""
+"""Writes a recording: a header, then each frame that differs from the one before.
+
+Devices and known descriptors are sampled every 20 ms. A new descriptor shows within about a second of a
+change, and otherwise within 10 s. In the container `agent` the frames come from the sensor's looks instead:
+one a second, and of the processes only the vBAR agent and the holders.
+"""
 
 import contextlib
 import threading

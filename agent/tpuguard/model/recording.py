@@ -1,6 +1,10 @@
 """A timeline of a host's signals, as JSON lines: a header, then a frame for each change.
 
 It holds only numbers and fixed words. Processes are numbered in the order in which they were seen.
+
+A frame is the whole state after a change, `seconds` after the start. Its devices are in PCI order, and its
+processes are the oldest MAX_PROCESSES. `vfio_devices` counts a process's vfio-device descriptors,
+`vbar_agent_mib` is anonymous memory, and `plugin_checksum_errors` counts the errors so far.
 """
 
 import json
