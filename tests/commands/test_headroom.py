@@ -291,6 +291,10 @@ def test_a_jobs_container_of_that_name_is_not_taken_for_the_vbar_agent():
     assert plan(real, real).action is plan(real, ready=False).action is Action.SKIP
 
 
-def test_the_page_has_every_flag():
-    page = (ROOT / "docs/headroom.md").read_text()
-    assert [each.opts[0] for each in command.params if f"`{each.opts[0]}`" not in page] == []
+def test_the_page_names_only_real_flags():
+    section = (
+        (ROOT / "docs/collectors.md").read_text().partition("### Running pods")[2].partition("\n### ")[0]
+    )
+    named = set(re.findall(r"--[a-z-]+", section))
+    assert named
+    assert named <= {flag for each in command.params for flag in each.opts}

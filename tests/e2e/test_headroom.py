@@ -18,7 +18,7 @@ MIB = 2**20
 @pytest.fixture
 def roles():
     """The page's own example, for the account `operator`."""
-    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/headroom.md").read_text(), re.S)
+    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/collectors.md").read_text(), re.S)
     kubectl("create", "serviceaccount", "operator")
     kubectl("create", "--filename=-", stdin=example)
     yield
