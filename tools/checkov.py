@@ -1,4 +1,4 @@
-"""Runs Checkov on every profile, and fails unless it finds just what docs/threat-model.md lists.
+"""Runs Checkov on every profile, and fails unless it finds just what docs/safety.md lists.
 
     python tools/checkov.py PATH/TO/checkov
 
@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PAGE = "docs/threat-model.md"
+PAGE = "docs/safety.md"
 PROFILES = ("default", "minimal", "restricted")
 SETTINGS = (
     "image.repository=tpuguard",

@@ -1,4 +1,9 @@
-"""Who holds each device. This reads procfs, claims.py has the rules, and search.py says when to search."""
+"""Who holds each device. This reads procfs, claims.py has the rules, and search.py says when to search.
+
+A device's holder is the oldest process with its node open, preferring one with vfio-device descriptors, so
+forked workers are no change. A worker that outlives the holder becomes the holder, with no reset. The vBAR
+agent and the device plugin are never holders.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
