@@ -1,4 +1,26 @@
-"""Work that repeats on threads of its own. docs/architecture.md lists them, and what each may touch."""
+"""Work that repeats on threads of its own.
+
+Apart from the locks named here, threads share only values that are replaced whole.
+
+The sensor's threads, and what each may touch:
+  look        sysfs, procfs and the exporter's file; the gate, under the loop's lock. Under `run` it also does
+              the work of `alerts`.
+  read        The same, and the backend. It connects, looks, reads and looks again. No other thread reads.
+  plugin-log  The device plugin's log.
+  collectors  procfs, with `maps`, `cmdline` and `environ`, which can block.
+  holders     procfs, with a holder's `environ` once, and slurmstepd's `cmdline`.
+  reach       A connection of its own to the backend's server, with no request to vBAR.
+
+The exporter's:
+  alerts         The alert book; chip time and the directions' file, under a lock.
+  pods, node     One watch each on the API server; the directions' file, under that lock.
+  events         The API server, to write Events and the node's conditions.
+  runtime-N      The jobs' ports; their answers, under a lock.
+  http, gateway  Snapshots. Each is one asyncio loop, since a few slow clients would use up a pool of threads.
+
+In both halves, `log` writes the log, `signals` waits for a signal, and the main thread feeds systemd's
+watchdog. gRPC has threads of its own. If it cannot start one, that read fails and backs off like any other.
+"""
 
 import contextlib
 import threading

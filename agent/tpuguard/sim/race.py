@@ -1,4 +1,8 @@
-"""The demo: the same jobs and the same collectors on two simulated hosts, of which one has tpuguard."""
+"""The demo: the same jobs and the same collectors on two simulated hosts, of which one has tpuguard.
+
+The jobs are files in the simulated procfs, so the simulator gives tpuguard-job's sign for them. The wait
+after that sign is not sped up, because a read's permit is not.
+"""
 
 import contextlib
 import itertools
