@@ -1,8 +1,4 @@
-"""One reader a node: an advisory lock on the PCI devices folder, which every agent can open.
-
-No record of earlier reads is trusted. Whoever takes the lock first waits for the longer of the settle time
-and the interval, which makes a crash loop harmless. An observer takes no lock.
-"""
+"""One reader a node: an advisory lock on the PCI devices folder, which every agent can open."""
 
 import fcntl
 import os
