@@ -175,11 +175,12 @@ groups:
         / sum by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (last_over_time(job:tpu_chip_seconds:increase{workload_kind=~"JobSet|Job|Slurm", phase=~".+"}[45s])) >= 0.01
         or
         sum by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (sum_over_time(job:tpu_chip_seconds:increase{workload_kind=~"JobSet|Job|Slurm", phase=~"unknown"}[10m]))
-        / sum by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (sum_over_time(job:tpu_chip_seconds:increase{workload_kind=~"JobSet|Job|Slurm", phase=~".+"}[10m])) > 0.5
+        / sum by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (sum_over_time(job:tpu_chip_seconds:increase{workload_kind=~"JobSet|Job|Slurm", phase=~"unknown|starting|waiting|stalled"}[10m])) > 0.5
       )
       or max by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (last_over_time(job:tpu_starting_since:timestamp[10m])) > 0
       and sum by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (last_over_time(job:tpu_chip_seconds:increase{workload_kind=~"JobSet|Job|Slurm", phase=~"starting|waiting|stalled"}[45s]))
       or time() + 0 * sum by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (last_over_time(job:tpu_chip_seconds:increase{workload_kind=~"JobSet|Job|Slurm", phase=~"starting"}[45s]))
+      unless sum by (project_id, location, cluster, workload_namespace, workload_kind, workload_name) (last_over_time(job:tpu_chip_seconds:increase{workload_kind=~"JobSet|Job|Slurm", phase=~"waiting|stalled"}[45s]))
     record: job:tpu_starting_since:timestamp
   - alert: JobNeverBusy
     annotations:
@@ -598,7 +599,7 @@ groups:
   - expr: |
       group by (project_id, location, cluster, node, gap) (
         label_replace(last_over_time(node:tpuguard_missing:info[75s]), "gap", "agent_missing", "", "")
-        or label_replace(last_over_time(node:tpuguard_hold:info{reason=~"blind|no_chips"}[75s]), "gap", "blind", "", "")
+        or label_replace(last_over_time(node:tpuguard_hold:info{reason=~"blind|no_chips|no_exporter"}[75s]), "gap", "blind", "", "")
         or label_replace(last_over_time(node:tpuguard_hold:info{reason="paused"}[75s]), "gap", "paused", "", "")
         or label_replace(label_replace(label_join(last_over_time(tpuguard_build_info{mode="observe-only"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?"), "gap", "observe_only", "", "")
         or label_replace(last_over_time(node:tpu_foreign_collectors:max[75s]), "gap", "unguarded_collector", "", "")
@@ -607,7 +608,7 @@ groups:
       or on (project_id, location, cluster, node, gap)
       group by (project_id, location, cluster, node, gap) (
         label_replace(last_over_time(node:tpuguard_missing:info[75s]), "gap", "agent_missing", "", "")
-        or label_replace(last_over_time(node:tpuguard_hold:info{reason=~"blind|no_chips"}[75s]), "gap", "blind", "", "")
+        or label_replace(last_over_time(node:tpuguard_hold:info{reason=~"blind|no_chips|no_exporter"}[75s]), "gap", "blind", "", "")
         or label_replace(last_over_time(node:tpuguard_hold:info{reason="paused"}[75s]), "gap", "paused", "", "")
         or label_replace(label_replace(label_join(last_over_time(tpuguard_build_info{mode="observe-only"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?"), "gap", "observe_only", "", "")
         or label_replace(last_over_time(node:tpu_foreign_collectors:max[75s]), "gap", "unguarded_collector", "", "")

@@ -139,18 +139,19 @@ def test_the_fleet_opens_with_which_nodes_are_protected_and_why_not(scraper, tmp
         Agent("of-0-2", pool="b").set("tpu_foreign_collectors", 1, kind="tpu-info").hold("paused"),
         Agent("observes", pool="b").build(mode="observe-only"),
         Agent("no-sensor", pool="b").sensor_down(),
+        Agent("unheard", pool="c").hold("no_exporter"),
         Agent("silent", pool="b").stops_answering(2),
         KubeNode("idle"),
         KubeNode("bare"),
     ]
     panel = dict(queries(FLEET, ""))
-    gaps = {("a", "unguarded_collector"): 2}
+    gaps = {("a", "unguarded_collector"): 2, ("c", "blind"): 1}
     gaps |= {
         ("b", gap): 1 for gap in ("unguarded_collector", "paused", "observe_only", "blind", "agent_missing")
     }
     checks = [
         expect(panel["Protected nodes"], 7, ({}, 5)),
-        expect(panel["Unprotected nodes"], 7, ({}, 7)),
+        expect(panel["Unprotected nodes"], 7, ({}, 8)),
         expect(panel["Jobs that announce their close"], 7, ({}, 0.5)),
         expect(panel["vBAR agent crashes"], 7, ({}, 2)),
         expect(

@@ -172,6 +172,11 @@ def test_a_batch_job_with_an_hour_of_no_work_fires_once_and_no_other_does(scrape
         job("same-name-later", ("starting", 4, 1, 30), ("starting", 4, 45, 90)),
         job("one-host-works", never),
         job("one-host-works", ("busy", 4, 1, 90), host=1),
+        # Its stall is SliceStalled's to report, although one host has never worked, or has restarted.
+        job("stalls-with-an-idle-host", never),
+        job("stalls-with-an-idle-host", ("busy", 4, 1, 10), ("waiting", 4, 10, 90), host=1),
+        job("hangs-with-an-idle-host", never),
+        job("hangs-with-an-idle-host", ("busy", 4, 1, 10), ("stalled", 4, 10, 90), host=1),
         job("no-duty-cycle", never),
         *(job("no-duty-cycle", ("unknown", 4, 1, 90), host=host) for host in (1, 2)),
     ]

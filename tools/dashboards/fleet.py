@@ -80,7 +80,8 @@ def _protection() -> Rows:
             listing(
                 "Why nodes are not protected",
                 "Nodes by pool and gap, for the 100 largest counts. A node can have several gaps. "
-                "agent_missing means that no agent answers, and blind that it cannot see the chips.",
+                "agent_missing means that no agent answers, and blind that it cannot see the chips or that "
+                "its two containers do not hear each other.",
                 f"sort_desc(topk(100, count by ({CLUSTER}, node_pool, gap) ({gaps})))",
                 {"node_pool": "Pool", "gap": "Gap", "Value": "Nodes", **CLUSTER_LABELS},
             ).no_value("-"),

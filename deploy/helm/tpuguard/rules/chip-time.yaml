@@ -44,9 +44,9 @@ rules:
   {{- if .alerts.JobNeverBusy.enabled }}
   # Since when a batch job has had its chips with no work. The first case that applies is written:
   #
-  # 1. It works, by the agent's own measure of 1%, or may have worked unseen. That is written as 0.
+  # 1. It works, by the agent's own measure of 1%, or most of its time with no work was unseen. That is written as 0.
   # 2. It still does nothing, so the time stays. An agent that has restarted calls this `waiting`.
-  # 3. It is starting, so the time is now.
+  # 3. It is starting on every host, so the time is now. If some have worked, a wait is a stall and no start.
   #
   # The time outlasts a gap of 10 minutes, which is enough for a new agent or for the job's next attempt.
   - record: job:tpu_starting_since:timestamp
@@ -56,11 +56,12 @@ rules:
         / {{ printf $now ".+" }} >= 0.01
         or
         {{ printf $lately "unknown" }}
-        / {{ printf $lately ".+" }} > 0.5
+        / {{ printf $lately "unknown|starting|waiting|stalled" }} > 0.5
       )
       or {{ printf $since "10m" }}
       and {{ printf $now "starting|waiting|stalled" }}
       or time() + 0 * {{ printf $now "starting" }}
+      unless {{ printf $now "waiting|stalled" }}
   {{- end }}
 
   # It begins only while the job is seen, and then lasts through a gap. Prometheus's own `for` cannot do both: it

@@ -4,7 +4,7 @@
 {{- $gap := `label_replace(%s, "gap", "%s", "", "")` }}
 {{- $gaps := printf "group by (%s, gap) (\n        %s\n      )" .node (list
   (printf $gap "last_over_time(node:tpuguard_missing:info[$max_age])" "agent_missing")
-  (printf $gap `last_over_time(node:tpuguard_hold:info{reason=~"blind|no_chips"}[$max_age])` "blind")
+  (printf $gap `last_over_time(node:tpuguard_hold:info{reason=~"blind|no_chips|no_exporter"}[$max_age])` "blind")
   (printf $gap `last_over_time(node:tpuguard_hold:info{reason="paused"}[$max_age])` "paused")
   (printf $gap (include "withNode" `last_over_time(tpuguard_build_info{mode="observe-only"}[$max_age])`) "observe_only")
   (printf $gap "last_over_time(node:tpu_foreign_collectors:max[$max_age])" "unguarded_collector")
