@@ -13,9 +13,15 @@ from tests.support.chart import ROOT
 from tests.support.logs import KILL, PODS, ended, plugin_pod, record, report
 from tests.support.process import TPUGUARD
 
-PAGE = (ROOT / "docs/diagnose.md").read_text()
+PAGE = (ROOT / "docs/slice.md").read_text().split("\n## Diagnose\n")[1]
 COMMANDS = [line for block in re.findall(r"(?s)```sh\n(.*?)```", PAGE) for line in block.splitlines()]
-SAMPLES = dict(re.findall(r"(?m)^\| `([\w-]+\.\w+)`[^|]* \| `([\w-]+)` \|$", PAGE))
+SAMPLES = {
+    "serial-console.log": "race",
+    "pod-description.txt": "race",
+    "tpu-vm-journal.log": "race",
+    "device-plugin.log": "corruption-only",
+    "job.log": "inconclusive",
+}
 
 
 @pytest.fixture

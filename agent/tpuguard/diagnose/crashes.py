@@ -1,4 +1,8 @@
-"""Signs -> crashes, each counted once however many lines and logs tell of it."""
+"""Signs -> crashes, each counted once however many lines and logs tell of it.
+
+A count may be low where lines have neither a process id nor a time, and where a unit fails several times in
+a second.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,12 @@
-"""Each holder's metrics ports, Slurm job and halts, found off the threads that look and read."""
+"""Each holder's metrics ports, Slurm job and halts, found off the threads that look and read.
+
+Only the known metrics ports are taken, since a job's other ports carry its work. One on which two processes
+listen is not, because gRPC allows that and either might answer. Until the second is seen, its values can pass
+for the first's: for half an interval if it has chips open, and for ten intervals if it has none.
+
+Two rare jobs get a reason in place of values: one that listens on `::` for IPv6 alone where its address is
+IPv4, and a 7x process with exactly two ports that each answer for all its chips.
+"""
 
 import math
 from collections.abc import Callable, Mapping

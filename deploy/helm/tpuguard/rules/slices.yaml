@@ -15,7 +15,9 @@ rules:
   # 3. It is the same run: a host has had its chips in use for 10 minutes, with no new holder. A job that
   #    restarts under its old name fails this for longer than the memories in 2 last.
   #
-  # A checkpoint meets all three, and is told apart by `for`.
+  # A checkpoint meets all three, and is told apart by `for`. Other kinds of job are left out, since a quiet model
+  # server would meet them too. The device-plugin backend reports no new holder, so there a restart is seen only if a
+  # scrape finds the chips free.
   - alert: SliceStalled
     severity: warning
     next: [jobset, job]

@@ -9,6 +9,9 @@ below. An alert there has these fields:
   evenIfUnknown   fire on a node that has no node:tpuguard_context:info too
   waitsItself     its expression applies the value `for`, so Prometheus must not wait again
 
+A new alert also needs its entry in values.yaml and values.schema.json, its default in _alerts.tpl for --reuse-values,
+its section in the runbook, and its fault in tests/deploy/test_rules.py. After any change, run `make manifests`.
+
 In a file with `perNode: true`, each alert is given its node's pool, and the namespace and JobSet of that node's job.
 
 Managed Prometheus has no staleness markers: a bare selector returns a series for 5 minutes after it has ended,
