@@ -112,9 +112,25 @@ def test_each_newer_switch_works_from_the_released_values(tmp_path):
     assert render(*settings, chart=chart, apis=apis) == render(*settings, apis=apis)
 
 
-@pytest.mark.parametrize("tag", ["1.10", "1.0", "010", "12e3"])
-def test_a_tag_that_yaml_reads_as_a_number_is_refused(tag):
+@pytest.mark.parametrize("tag", ["1.10", "0.3", "12345678901234567890", "123e45", "-1"])
+def test_a_tag_that_yaml_reads_as_an_inexact_number_is_refused(tag):
     assert "image.tag was read as the number" in refusal(values=f"image:\n  tag: {tag}")
+
+
+@pytest.mark.parametrize("tag", ["0", "7", "20260102", "20260102120000"])
+def test_a_whole_number_in_a_file_is_a_tag(tag):
+    assert render(values=f"image:\n  tag: {tag}").agent["image"] == f"tpuguard:{tag}"
+
+
+@pytest.mark.parametrize("tag", ["0.1.0", "v0.1.0", "0.1", "0.1.2-libtpu"])
+def test_an_image_that_is_too_old_is_refused_unless_the_number_is_the_users_own(tag):
+    assert "set image.allowOldTag=true" in refusal(f"image.tag={tag}")
+    assert render(f"image.tag={tag}", "image.allowOldTag=true").agent["image"] == f"tpuguard:{tag}"
+
+
+@pytest.mark.parametrize("settings", ["0.2.0", "0.10.0", "10.1.0", f"0.1.0,image.digest=sha256:{'a' * 64}"])
+def test_an_image_that_may_be_new_enough_is_taken(settings):
+    assert render(f"image.tag={settings}")
 
 
 def test_a_request_may_equal_its_limit_in_another_unit():

@@ -68,10 +68,16 @@ def documented_upgrade(tag):
 def test_a_release_with_a_numeric_tag_takes_the_documented_upgrade_and_later_ones(helm):
     helm("install", "tpuguard", RELEASED_CHART, "--set=image.repository=r,image.tag=123")
     later = ("upgrade", "tpuguard", CHART, "--reuse-values", "--set=observeOnly=false")
-    with pytest.raises(RuntimeError, match=r"pass --set-string image\.tag=TAG.*--reuse-values"):
-        helm(*later)
+    assert helm(*later).agent["image"] == "r:123"
     assert helm(*documented_upgrade("124")).agent["image"] == "r:124"
     assert helm(*later).agent["image"] == "r:124"
+
+
+def test_a_reused_tag_of_the_first_release_is_refused_until_the_documented_upgrade(helm):
+    helm("install", "tpuguard", RELEASED_CHART, "--set=image.repository=r,image.tag=0.1.0")
+    with pytest.raises(RuntimeError, match=r"too old.*--set-string image\.tag=0\.3\.0"):
+        helm("upgrade", "tpuguard", CHART, "--reuse-values")
+    assert helm(*documented_upgrade("0.3.0")).agent["image"] == "r:0.3.0"
 
 
 def test_a_slow_scrape_with_no_rules_and_a_short_folder_of_its_own_still_upgrade(helm):

@@ -1,8 +1,10 @@
 image:
   # Required. No image is published: build the Dockerfile and push it, as in REGISTRY/tpuguard.
   repository: ""
-  # Empty means the chart's appVersion. Quote one that looks like a number.
+  # Empty means the chart's appVersion. Quote one such as 1.0 or 010, which YAML would read as 1 or 8.
   tag: ""
+  # A tag such as 0.1.0 is refused, since the chart cannot run that release. Set this if the number is your own.
+  allowOldTag: false
   # sha256:... Wins over the tag.
   digest: ""
   pullPolicy: IfNotPresent

@@ -3,10 +3,7 @@
 {{- if not .Values.image.repository -}}
   {{- fail "image.repository is required: no image is published. Build the Dockerfile, push it, and pass --set image.repository=REGISTRY/tpuguard." -}}
 {{- end -}}
-{{- /* --set keeps a whole number's digits, and gives it another type, until Helm stores it as JSON. */ -}}
-{{- if and (kindIs "float64" .Values.image.tag) (not .Values.image.digest) -}}
-  {{- fail (printf "image.tag was read as the number %s, which may not be what you wrote: 1.10 becomes 1.1, and 010 becomes 8. Put it in quotes, or pass --set-string image.tag=TAG. Do so too if --reuse-values brought it from an earlier --set." (toJson .Values.image.tag)) -}}
-{{- end -}}
+{{- if not .Values.image.digest }}{{ include "tpuguard.checkTag" . }}{{ end -}}
 {{- range $name := list "apiProxy" "egress" -}}
   {{- if and (dig $name "enabled" false $.Values.networkPolicy) (not $.Values.networkPolicy.enabled) -}}
     {{- fail (printf "networkPolicy.%s.enabled does nothing without networkPolicy.enabled. Set both, or neither." $name) -}}
@@ -34,6 +31,18 @@
 {{- include "tpuguard.checkCrds" . -}}
 {{- include "tpuguard.checkExtras" . -}}
 {{- $_ := include "tpuguard.grants" . -}}
+{{- end }}
+
+{{- define "tpuguard.checkTag" -}}
+{{- $tag := include "tpuguard.tag" . -}}
+{{- /* A float holds 15 digits exactly. Helm stores every number as one, even a number from --set. */ -}}
+{{- if and (kindIs "float64" .Values.image.tag) (not (regexMatch "^[0-9]{1,15}$" $tag)) -}}
+  {{- fail (printf "image.tag was read as the number %s, which may not be what you wrote: 1.10 becomes 1.1, and a long number loses digits. Put it in quotes, or pass --set-string image.tag=TAG." $tag) -}}
+{{- end -}}
+{{- /* The commands `exporter` and `sensor` came with 0.2, whose image this chart still runs. */ -}}
+{{- if and (eq (include "tpuguard.olderImage" .) "0.1") (not .Values.image.allowOldTag) -}}
+  {{- fail (printf "image.tag %s names an image of tpuguard 0.1, which is too old for this chart: its pods would crash with \"No such command\". Push the image of %s, and pass --set-string image.tag=%[2]s, since --reuse-values keeps the old tag. If the tag is a number of your own on a newer image, set image.allowOldTag=true." $tag .Chart.AppVersion) -}}
+{{- end -}}
 {{- end }}
 
 {{- define "tpuguard.checkRestricted" -}}

@@ -12,15 +12,21 @@ tpuguard:{{ .Release.Namespace }}:{{ .Release.Name }}
 {{ .Values.serviceAccount.name | default (include "tpuguard.name" .) }}
 {{- end }}
 
+{{/* A tag of digits arrives as a number, which would otherwise print as 2.0260102e+07. */}}
+{{- define "tpuguard.tag" -}}
+{{ toJson .Values.image.tag | trimAll "\"" | default .Chart.AppVersion }}
+{{- end }}
+
 {{- define "tpuguard.image" -}}
 {{- with .Values.image -}}
-{{- if .digest -}}
-{{ .repository }}@{{ .digest }}
-{{- else -}}
-{{- /* From --set, a tag of digits arrives as a number. */ -}}
-{{ .repository }}:{{ toJson .tag | trimAll "\"" | default $.Chart.AppVersion }}
+{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ include "tpuguard.tag" $ }}{{ end }}
 {{- end -}}
-{{- end -}}
+{{- end }}
+
+{{/* The earlier release that the tag plainly names, such as 0.1 for v0.1.0-libtpu, or nothing. */}}
+{{- define "tpuguard.olderImage" -}}
+{{- $tag := include "tpuguard.tag" . | trimPrefix "v" -}}
+{{- if and (not .Values.image.digest) (regexMatch `^0\.[12]($|[._-])` $tag) }}{{ trunc 3 $tag }}{{ end -}}
 {{- end }}
 
 {{- define "tpuguard.selector" -}}
