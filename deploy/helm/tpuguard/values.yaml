@@ -1,3 +1,6 @@
+# These are the defaults. values-gke.yaml has what we recommend on top of them.
+# As a dependency, the chart also takes `enabled`, for the parent's `condition`.
+
 image:
   # Required. No image is published: build the Dockerfile and push it, as in REGISTRY/tpuguard.
   repository: ""
@@ -8,8 +11,11 @@ image:
   # sha256:... Wins over the tag.
   digest: ""
   pullPolicy: IfNotPresent
-# As in [{name: my-secret}].
+# As in [{name: my-secret}]. Empty means a parent chart's global.imagePullSecrets.
 imagePullSecrets: []
+# The DaemonSet's name. Empty means the release's, with -tpuguard added if it lacks that word. Keep the word, by
+# which the rules know the scrape job of an agent that has never answered.
+fullnameOverride: ""
 
 # default: sees the processes that hold the chips, through the host's /proc.
 # minimal: no /proc, no capability and not root. It follows pods instead, and so sees a job's end later.
@@ -151,7 +157,10 @@ maxUnavailable: 10%
 
 # On every object and pod.
 extraLabels: {}
+# On the agents' pods alone. To export the labels of jobs' pods, see kubernetes.podLabels.
+podLabels: {}
 podAnnotations: {}
+daemonsetAnnotations: {}
 # Arguments and values are passed as written: $(NAME) is not expanded.
 # Each flag goes to the container that takes it.
 extraArgs: []
@@ -207,16 +216,24 @@ networkPolicy:
 monitoring:
   # A scrape never causes a read. The rules and dashboards go by this too, so set it even if your own job scrapes.
   interval: 30s
+  # At most the interval. Empty leaves it to Prometheus.
+  scrapeTimeout: ""
   # On the monitor objects, for a Prometheus that selects them by label.
   labels: {}
   # Google's managed Prometheus.
   podMonitoring:
     enabled: false
-  # The Prometheus Operator.
+    # As in [{action: drop, sourceLabels: [__name__], regex: "process_.*"}]. Keep the series that the rules read.
+    metricRelabelings: []
+  # The Prometheus Operator. `relabelings` follow the chart's own, which adds the label `node`.
   podMonitor:
     enabled: false
+    relabelings: []
+    metricRelabelings: []
   serviceMonitor:
     enabled: false
+    relabelings: []
+    metricRelabelings: []
   # prometheus.io/* annotations on the pods. Your scrape job must add the label `node`.
   annotations: false
 

@@ -1,5 +1,8 @@
 {{/* What the schema cannot say, or cannot explain. Each of these would otherwise fail on every node. */}}
 {{- define "tpuguard.checks" -}}
+{{- if eq (toJson .Values.enabled) "false" -}}
+  {{- fail "enabled=false turns the chart off only as a dependency with `condition: tpuguard.enabled`. Add that to the parent's Chart.yaml. To make no read, set observeOnly=true." -}}
+{{- end -}}
 {{- if not .Values.image.repository -}}
   {{- fail "image.repository is required: no image is published. Build the Dockerfile, push it, and pass --set image.repository=REGISTRY/tpuguard." -}}
 {{- end -}}
@@ -24,6 +27,7 @@
 {{- include "tpuguard.checkRestricted" . -}}
 {{- include "tpuguard.checkSocketDir" . -}}
 {{- include "tpuguard.checkPace" . -}}
+{{- include "tpuguard.checkScrape" . -}}
 {{- include "tpuguard.checkAlerts" . -}}
 {{- include "tpuguard.checkApi" . -}}
 {{- include "tpuguard.checkResources" . -}}

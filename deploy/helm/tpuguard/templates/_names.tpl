@@ -1,6 +1,6 @@
 {{- define "tpuguard.name" -}}
 {{- $name := ternary .Release.Name (printf "%s-tpuguard" .Release.Name) (contains "tpuguard" .Release.Name) -}}
-{{- $name | replace "." "-" -}}
+{{- .Values.fullnameOverride | default $name | replace "." "-" -}}
 {{- end }}
 
 {{/* For objects outside the release's namespace, where releases of one name would collide. */}}
@@ -20,6 +20,16 @@ tpuguard:{{ .Release.Namespace }}:{{ .Release.Name }}
 {{- define "tpuguard.image" -}}
 {{- with .Values.image -}}
 {{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ include "tpuguard.tag" $ }}{{ end }}
+{{- end -}}
+{{- end }}
+
+{{/* The pod's field, or nothing. Parent charts list theirs either as objects or as plain names. */}}
+{{- define "tpuguard.pullSecrets" -}}
+{{- with .Values.imagePullSecrets | default (.Values.global).imagePullSecrets -}}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ if kindIs "map" . }}{{ quote .name }}{{ else }}{{ quote . }}{{ end }}
+  {{- end }}
 {{- end -}}
 {{- end }}
 

@@ -14,6 +14,10 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   {{- include "tpuguard.metadata" . | nindent 2 }}
+  {{- with .Values.daemonsetAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 spec:
   selector:
     matchLabels:
@@ -27,7 +31,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "tpuguard.labels" . | nindent 8 }}
+        {{- merge (include "tpuguard.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         {{- toYaml $annotations | nindent 8 }}
     spec:
@@ -39,7 +43,8 @@ spec:
       terminationGracePeriodSeconds: 10
       securityContext:
         {{- include "tpuguard.podSecurityContext" . | nindent 8 }}
-      {{- range $field, $value := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
+      {{- with include "tpuguard.pullSecrets" . }}{{ nindent 6 . }}{{ end }}
+      {{- range $field, $value := pick .Values "affinity" "nodeSelector" "priorityClassName" "tolerations" }}
       {{- if $value }}
       {{- dict $field $value | toYaml | nindent 6 }}
       {{- end }}

@@ -8,5 +8,5 @@ spec:
     matchLabels:
       {{- include "tpuguard.selector" . | nindent 6 }}
   podMetricsEndpoints:
-    {{- include "tpuguard.operatorEndpoint" . | nindent 4 }}
+    {{- include "tpuguard.operatorEndpoint" (list . .Values.monitoring.podMonitor) | nindent 4 }}
 {{- end }}

@@ -13,6 +13,13 @@ spec:
     - port: metrics
       scheme: {{ include "tpuguard.scheme" . }}
       interval: {{ .Values.monitoring.interval | quote }}
+      {{- with .Values.monitoring.scrapeTimeout }}
+      timeout: {{ quote . }}
+      {{- end }}
+      {{- with .Values.monitoring.podMonitoring.metricRelabelings }}
+      metricRelabeling:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- if .Values.tls.enabled }}
       tls:
         {{- include "tpuguard.scrapeTls" . | nindent 8 }}

@@ -22,5 +22,5 @@ spec:
     matchLabels:
       {{- include "tpuguard.selector" . | nindent 6 }}
   endpoints:
-    {{- include "tpuguard.operatorEndpoint" . | nindent 4 }}
+    {{- include "tpuguard.operatorEndpoint" (list . .Values.monitoring.serviceMonitor) | nindent 4 }}
 {{- end }}

@@ -13,10 +13,10 @@ spec:
   enableServiceLinks: false
   securityContext:
     {{- include "tpuguard.podSecurityContext" . | nindent 4 }}
-  {{- range $field, $value := pick .Values "imagePullSecrets" "tolerations" }}
-  {{- if $value }}
-  {{- dict $field $value | toYaml | nindent 2 }}
-  {{- end }}
+  {{- with include "tpuguard.pullSecrets" . }}{{ nindent 2 . }}{{ end }}
+  {{- with .Values.tolerations }}
+  tolerations:
+    {{- toYaml . | nindent 4 }}
   {{- end }}
   containers:
     - name: test
