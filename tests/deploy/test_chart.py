@@ -29,7 +29,8 @@ EVERYTHING = (
     "kubernetes.podLabels={team,kueue.x-k8s.io/queue-name}",
     "networkPolicy.enabled=true",
     "monitoring.annotations=true",
-    # A released value whose default has changed since. --reuse-values keeps the old one.
+    # Released values whose defaults have changed since. --reuse-values keeps the old ones.
+    "networkPolicy.from[0].namespaceSelector.matchLabels.team=monitoring",
     "monitoring.alerts.MetricsHeld.for=15m",
     *(f"monitoring.{kind}.enabled=true" for kind in ("podMonitoring", "podMonitor", "serviceMonitor")),
     *(f"monitoring.{kind}.enabled=true" for kind in ("prometheusRule", "clusterRules", "dashboards")),

@@ -139,6 +139,7 @@ gatewayFolder:
 test:
   securityContext: {}
 
+# As in {cloud.google.com/gke-nodepool: POOL}. Autopilot refuses that key: use cloud.google.com/gke-tpu-topology.
 nodeSelector: {}
 # --set affinity=null runs on every node, as when trying backend=fake without TPUs.
 affinity:
@@ -185,12 +186,13 @@ networkPolicy:
   # Limits who can reach the agent.
   enabled: false
   # The peers that may scrape, and call the restricted profile's gateway. The pod of `helm test` always may.
+  # Managed Prometheus runs in gmp-system, and on Autopilot in gke-gmp-system.
   from:
     - namespaceSelector:
         matchExpressions:
           - key: kubernetes.io/metadata.name
             operator: In
-            values: [gmp-system, monitoring]
+            values: [gmp-system, gke-gmp-system, monitoring]
   # The peers that may call the two ports of gateway.service, and no other. By default, every pod.
   jobs:
     - namespaceSelector: {}
