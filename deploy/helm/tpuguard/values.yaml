@@ -44,7 +44,7 @@ kubernetes:
   enabled: true
   # Events on the Node for a vBAR agent crash, corruption and unguarded collectors.
   events: true
-  # The node condition VbarAgentUnhealthy. It outlives an uninstall.
+  # The node condition VbarAgentUnhealthy, for a vBAR agent that has lately failed. It outlives an uninstall.
   nodeCondition: false
   # The node condition TPUHostUnhealthy, for a host that cannot take a job. A scheduler or a repair tool may act
   # on it. It outlives an uninstall too.
@@ -57,7 +57,7 @@ kubernetes:
 
 gateway:
   # Serve other collectors on the node, at the socket gateway.sock in socketDir. Under the restricted profile: at
-  # port 10432 of the pod.
+  # port 10432 of the pod. Jobs do not need this: they use the Service below.
   enabled: false
   # A folder of its own, since the agent's group is given write access to it.
   socketDir: /var/run/tpuguard

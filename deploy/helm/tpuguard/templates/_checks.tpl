@@ -148,11 +148,19 @@
 {{- $operator := list "monitoring.coreos.com/v1" "the Prometheus Operator" -}}
 {{- $managed := list "monitoring.googleapis.com/v1" "Google's managed Prometheus" -}}
 {{- $apis := .Capabilities.APIVersions -}}
+{{- $kinds := list -}}
+{{- $owners := list -}}
+{{- $settings := list -}}
 {{- range $value, $owner := dict "podMonitor" $operator "serviceMonitor" $operator "prometheusRule" $operator "podMonitoring" $managed "clusterRules" $managed -}}
   {{- $kind := print (first $owner) "/" (title $value) -}}
   {{- if and (get $.Values.monitoring $value).enabled ($apis.Has "apps/v1/DaemonSet") (not ($apis.Has $kind)) -}}
-    {{- fail (printf "This cluster has no CRD for %s. Install %s, or set monitoring.%s.enabled=false." $kind (last $owner) $value) -}}
+    {{- $kinds = append $kinds $kind -}}
+    {{- $owners = append $owners (last $owner) -}}
+    {{- $settings = append $settings (printf "--set monitoring.%s.enabled=false" $value) -}}
   {{- end -}}
+{{- end -}}
+{{- if $kinds -}}
+  {{- fail (printf "This cluster has no CRD for %s. Install %s, or pass %s" (join " or " $kinds) (uniq $owners | join " and ") (join " " $settings)) -}}
 {{- end -}}
 {{- end }}
 
