@@ -108,6 +108,8 @@ def test_each_newer_switch_works_from_the_released_values(tmp_path):
     switches = ("gateway.service", "admission.collectors", "admission.headroom", "networkPolicy.apiProxy")
     settings = [*EGRESS, *(f"{each}.enabled=true" for each in switches)]
     settings += ["admission.collectors.namespaces={ml}", "sliceRole.create=true", "profile=restricted"]
+    # Its default has gained a namespace since.
+    settings += ["networkPolicy.from[0].ipBlock.cidr=10.0.0.0/8"]
     apis = ["admissionregistration.k8s.io/v1/MutatingAdmissionPolicy"]
     assert render(*settings, chart=chart, apis=apis) == render(*settings, apis=apis)
 

@@ -11,7 +11,7 @@ from tests.support.chart import CHART, ROOT, refusal, render
 GKE = (CHART / "values-gke.yaml").read_text()
 # Helm lists kinds only when it has asked a cluster.
 PLAIN_CLUSTER = ["apps/v1/DaemonSet"]
-DROP = {"action": "drop", "sourceLabels": ["__name__"], "regex": "process_.*"}
+DROP = {"action": "drop", "sourceLabels": ["__name__"], "regex": "tpu_hlo_.*"}
 NAME_CLUSTER = {"targetLabel": "cluster", "replacement": "east"}
 
 

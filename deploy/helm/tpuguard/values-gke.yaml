@@ -35,7 +35,7 @@ sliceRole:
 # Two separate node conditions. Both are off, since each lets the agents patch any node's status, and outlives an
 # uninstall. The alerts and the Events report the same faults without them.
 kubernetes:
-  # VbarAgentUnhealthy is about Google's vBAR agent: it has lately crashed, or given corrupt data.
+  # VbarAgentUnhealthy is about Google's vBAR agent: it has lately crashed or given corrupt data, or is short of memory.
   nodeCondition: false
   # TPUHostUnhealthy is about the host: it cannot take a job, as when a chip is missing. Turn it on for a scheduler
   # or a repair tool to act on.

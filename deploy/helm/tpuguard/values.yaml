@@ -44,7 +44,7 @@ kubernetes:
   enabled: true
   # Events on the Node for a vBAR agent crash, corruption and unguarded collectors.
   events: true
-  # The node condition VbarAgentUnhealthy, for a vBAR agent that has lately failed. It outlives an uninstall.
+  # The node condition VbarAgentUnhealthy, for a vBAR agent that is in trouble. It outlives an uninstall.
   nodeCondition: false
   # The node condition TPUHostUnhealthy, for a host that cannot take a job. A scheduler or a repair tool may act
   # on it. It outlives an uninstall too.
@@ -225,7 +225,7 @@ monitoring:
   # Google's managed Prometheus.
   podMonitoring:
     enabled: false
-    # As in [{action: drop, sourceLabels: [__name__], regex: "process_.*"}]. Keep the series that the rules read.
+    # As in [{action: drop, sourceLabels: [__name__], regex: "tpu_hlo_.*"}]. Keep the series that the rules read.
     metricRelabelings: []
   # The Prometheus Operator. `relabelings` follow the chart's own, which adds the label `node`.
   podMonitor:
