@@ -69,6 +69,10 @@ def test_names_labels_and_annotations_reach_their_objects_and_break_no_selector(
     assert "team" not in metadata["labels"]
 
 
+def test_a_name_or_tag_that_is_left_blank_means_the_default():
+    assert render(values="image:\n  tag:\n  digest:\nserviceAccount:\n  name:\n") == render()
+
+
 @pytest.fixture
 def parent(tmp_path):
     shutil.copytree(CHART, tmp_path / "charts/tpuguard")

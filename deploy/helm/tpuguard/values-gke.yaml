@@ -16,7 +16,7 @@ gateway:
   service:
     enabled: true
   # A socket in a folder of the node, for a collector that runs on the host or mounts that folder. Jobs do not need it.
-  enabled: false
+  # enabled: true
 
 monitoring:
   # Managed Prometheus scrapes the agents, and bills by the sample.
@@ -29,14 +29,14 @@ monitoring:
 # The permissions for `tpuguard slice` and `tpuguard fleet`. A cluster's admin has them already.
 sliceRole:
   create: true
-  # Nobody else gets them until you list them, as in [{kind: Group, name: oncall@example.com}].
-  subjects: []
+  # Nobody else gets them until you list them:
+  # subjects: [{kind: Group, name: oncall@example.com}]
 
-# Two separate node conditions. Both are off, since each lets the agents patch any node's status, and outlives an
+# Two separate node conditions. We leave both off, since each lets the agents patch any node's status, and outlives an
 # uninstall. The alerts and the Events report the same faults without them.
-kubernetes:
-  # VbarAgentUnhealthy is about Google's vBAR agent: it has lately crashed or given corrupt data, or is short of memory.
-  nodeCondition: false
-  # TPUHostUnhealthy is about the host: it cannot take a job, as when a chip is missing. Turn it on for a scheduler
-  # or a repair tool to act on.
-  hostCondition: false
+# kubernetes:
+#   # VbarAgentUnhealthy is about Google's vBAR agent: it has lately crashed or given corrupt data, or is short of memory.
+#   nodeCondition: true
+#   # TPUHostUnhealthy is about the host: it cannot take a job, as when a chip is missing. A scheduler or a repair
+#   # tool can act on it.
+#   hostCondition: true

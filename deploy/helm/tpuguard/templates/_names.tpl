@@ -14,7 +14,8 @@ tpuguard:{{ .Release.Namespace }}:{{ .Release.Name }}
 
 {{/* A tag of digits arrives as a number, which would otherwise print as 2.0260102e+07. */}}
 {{- define "tpuguard.tag" -}}
-{{ toJson .Values.image.tag | trimAll "\"" | default .Chart.AppVersion }}
+{{- $tag := .Values.image.tag -}}
+{{ ternary "" $tag (kindIs "invalid" $tag) | toJson | trimAll "\"" | default .Chart.AppVersion }}
 {{- end }}
 
 {{- define "tpuguard.image" -}}
