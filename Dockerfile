@@ -1,4 +1,4 @@
-# Any image with Python 3.11 or later, its venv module, pip and libstdc++.
+# Any image with Python 3.11 or later, its venv module, pip and libstdc++. The chart also needs sh, find and grep.
 ARG BASE_IMAGE=python:3.11-slim
 
 FROM ${BASE_IMAGE} AS build
@@ -7,7 +7,9 @@ ARG WITH_LIBTPU=false
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 WORKDIR /src
 
-# With any wheel in wheelhouse/, every package comes from there and no index is asked.
+# With any wheel in wheelhouse/, every package comes from there and no index is asked. Fill it with
+# `make wheelhouse` on the image's platform and Python version, adding ARGS='-r requirements/sdk.txt' for libtpu.
+# Refill or empty it when the pins change.
 COPY wheelhouse/ wheelhouse/
 RUN if ls wheelhouse/*.whl >/dev/null 2>&1; then \
         printf '[global]\nno-index = true\nfind-links = /src/wheelhouse\n' >/etc/pip.conf; \

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the files of a release as docs/release.md says, outside the checkout, and runs a job under them.
+# Installs the files of a release as docs/kubernetes.md says, outside the checkout, and runs a job under them.
 # The checkout gives only the cluster and the tests.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."

@@ -1,4 +1,4 @@
-# Untested: actionlint passes this file, but it has never run on GitHub. docs/release.md describes it.
+# Untested: actionlint passes this file, but it has never run on GitHub. docs/architecture.md describes it.
 name: CI
 
 on:

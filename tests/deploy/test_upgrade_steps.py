@@ -13,7 +13,7 @@ import pytest
 from tests.support.chart import CHART, RELEASED_CHART, ROOT, parse
 from tests.support.needs import need_program
 
-PAGE = (ROOT / "docs/release.md").read_text().replace("\\\n", "")
+PAGE = (ROOT / "docs/kubernetes.md").read_text().replace("\\\n", "")
 
 
 class EmptyCluster(http.server.BaseHTTPRequestHandler):
@@ -60,8 +60,8 @@ def helm(tmp_path):
 
 
 def documented_upgrade(tag):
-    (line,) = re.findall(r"^helm (upgrade .*)", PAGE, re.MULTILINE)
-    line = line.replace("./tpuguard-0.3.0.tgz", shlex.quote(str(CHART)))
+    (line,) = re.findall(r"^ *helm (upgrade .*image\.tag.*)", PAGE, re.MULTILINE)
+    line = line.replace("deploy/helm/tpuguard", shlex.quote(str(CHART)))
     return shlex.split(line.replace("image.tag=0.3.0", f"image.tag={tag}"))
 
 

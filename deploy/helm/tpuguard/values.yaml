@@ -42,7 +42,7 @@ kubernetes:
   # false: no token and no RBAC, and so no workload names, pause or Events. Duty cycle and HBM bytes then
   # come only from jobs on the host's network, and an upgrade of the vBAR agent counts as a crash.
   enabled: true
-  # Events on the Node for a vBAR agent crash, corruption and unguarded collectors.
+  # Events on the Node for a vBAR agent crash, corruption, unguarded collectors and faults of the host.
   events: true
   # The node condition VbarAgentUnhealthy, for a vBAR agent that is in trouble. It outlives an uninstall.
   nodeCondition: false
@@ -50,6 +50,7 @@ kubernetes:
   # on it. It outlives an uninstall too.
   hostCondition: false
   # Pod labels to export on tpu_workload_info and to count chip-hours by, as in [kueue.x-k8s.io/queue-name].
+  # That one becomes label_kueue_x_k8s_io_queue_name.
   podLabels: []
   # In these namespaces, an unguarded collector's own pod gets an Event that says how to make it safe.
   # They must exist, since each gets a Role.
@@ -76,8 +77,8 @@ admission:
     enabled: false
     # They must exist, since each gets ConfigMaps for its containers with envFrom.
     namespaces: []
-    # Cover every other namespace too, except the system's and exceptNamespaces. There, a container with envFrom
-    # is left as it is.
+    # Cover every other namespace too. There, a container with envFrom is left as it is. Kubernetes' and GKE's own
+    # namespaces, and exceptNamespaces, are then left out even if they are listed above.
     allNamespaces: false
     exceptNamespaces: []
   # Raises the memory limit of the container vbar-control-agent. This changes pods that Google manages.
@@ -124,6 +125,8 @@ resources: {}
 
 # Each container's `resources` is laid over the above. Each security context is laid over the profile's, field by
 # field, and null drops a field. Where the profile sets a container's field, the pod's does not reach it.
+# The agent is user 10431. The default profile's sensor must stay root, with its two capabilities, and is AppArmor-unconfined.
+# In the other profiles it is user 10430.
 podSecurityContext: {}
 agent:
   resources: {}
@@ -169,16 +172,18 @@ extraArgs: []
 extraEnv: []
 extraVolumes: []
 # One under /host goes to the sensor, a Secret or a projected volume to the agent, and any other to both.
+# The agent's user must be able to read its own.
 extraVolumeMounts: []
 
 tls:
-  # Serve every path over HTTPS.
+  # Serve the metrics port over HTTPS. A renewed certificate needs no restart. Clients are not authenticated.
   enabled: false
   # A Secret with tls.crt and tls.key, in the release's namespace.
   secretName: ""
   # The rest is for the monitors below. Pods are scraped by IP, so name a host that the certificate lists.
   serverName: tpuguard
-  # A Secret with ca.crt. Empty means secretName.
+  # A Secret with ca.crt. Empty means secretName. Managed Prometheus's collector needs a Role of your making to get,
+  # list and watch it, so keep the CA in a Secret of its own, away from the key.
   caSecretName: ""
   insecureSkipVerify: false
 
@@ -196,7 +201,7 @@ networkPolicy:
   # The peers that may call the two ports of gateway.service, and no other. By default, every pod.
   jobs:
     - namespaceSelector: {}
-  # Admit the API server's pod proxy to the metrics port, for `tpuguard slice` and `tpuguard headroom`.
+  # Admit the API server's pod proxy to the metrics port, for the commands slice, fleet and headroom.
   apiProxy:
     enabled: false
     # Where its calls come from. Empty means GKE's Konnectivity agents. Without those, give the control plane's
