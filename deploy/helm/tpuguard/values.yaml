@@ -1,13 +1,21 @@
+# These are the defaults. values-gke.yaml has what we recommend on top of them.
+# As a dependency, the chart also takes `enabled`, for the parent's `condition`.
+
 image:
   # Required. No image is published: build the Dockerfile and push it, as in REGISTRY/tpuguard.
   repository: ""
-  # Empty means the chart's appVersion. Quote one that looks like a number.
+  # Empty means the chart's appVersion. Quote one such as 1.0 or 010, which YAML would read as 1 or 8.
   tag: ""
+  # A tag such as 0.1.0 is refused, since the chart cannot run that release. Set this if the number is your own.
+  allowOldTag: false
   # sha256:... Wins over the tag.
   digest: ""
   pullPolicy: IfNotPresent
-# As in [{name: my-secret}].
+# As in [{name: my-secret}]. Empty means a parent chart's global.imagePullSecrets.
 imagePullSecrets: []
+# The DaemonSet's name. Empty means the release's, with -tpuguard added if it lacks that word. Keep the word, by
+# which the rules know the scrape job of an agent that has never answered.
+fullnameOverride: ""
 
 # default: sees the processes that hold the chips, through the host's /proc.
 # minimal: no /proc, no capability and not root. It follows pods instead, and so sees a job's end later.
@@ -34,14 +42,15 @@ kubernetes:
   # false: no token and no RBAC, and so no workload names, pause or Events. Duty cycle and HBM bytes then
   # come only from jobs on the host's network, and an upgrade of the vBAR agent counts as a crash.
   enabled: true
-  # Events on the Node for a vBAR agent crash, corruption and unguarded collectors.
+  # Events on the Node for a vBAR agent crash, corruption, unguarded collectors and faults of the host.
   events: true
-  # The node condition VbarAgentUnhealthy. It outlives an uninstall.
+  # The node condition VbarAgentUnhealthy, for a vBAR agent that is in trouble. It outlives an uninstall.
   nodeCondition: false
   # The node condition TPUHostUnhealthy, for a host that cannot take a job. A scheduler or a repair tool may act
   # on it. It outlives an uninstall too.
   hostCondition: false
   # Pod labels to export on tpu_workload_info and to count chip-hours by, as in [kueue.x-k8s.io/queue-name].
+  # That one becomes label_kueue_x_k8s_io_queue_name.
   podLabels: []
   # In these namespaces, an unguarded collector's own pod gets an Event that says how to make it safe.
   # They must exist, since each gets a Role.
@@ -49,7 +58,7 @@ kubernetes:
 
 gateway:
   # Serve other collectors on the node, at the socket gateway.sock in socketDir. Under the restricted profile: at
-  # port 10432 of the pod.
+  # port 10432 of the pod. Jobs do not need this: they use the Service below.
   enabled: false
   # A folder of its own, since the agent's group is given write access to it.
   socketDir: /var/run/tpuguard
@@ -68,8 +77,8 @@ admission:
     enabled: false
     # They must exist, since each gets ConfigMaps for its containers with envFrom.
     namespaces: []
-    # Cover every other namespace too, except the system's and exceptNamespaces. There, a container with envFrom
-    # is left as it is.
+    # Cover every other namespace too. There, a container with envFrom is left as it is. Kubernetes' and GKE's own
+    # namespaces, and exceptNamespaces, are then left out even if they are listed above.
     allNamespaces: false
     exceptNamespaces: []
   # Raises the memory limit of the container vbar-control-agent. This changes pods that Google manages.
@@ -116,6 +125,8 @@ resources: {}
 
 # Each container's `resources` is laid over the above. Each security context is laid over the profile's, field by
 # field, and null drops a field. Where the profile sets a container's field, the pod's does not reach it.
+# The agent is user 10431. The default profile's sensor must stay root, with its two capabilities, and is AppArmor-unconfined.
+# In the other profiles it is user 10430.
 podSecurityContext: {}
 agent:
   resources: {}
@@ -131,6 +142,7 @@ gatewayFolder:
 test:
   securityContext: {}
 
+# As in {cloud.google.com/gke-nodepool: POOL}. Autopilot refuses that key: use cloud.google.com/gke-tpu-topology.
 nodeSelector: {}
 # --set affinity=null runs on every node, as when trying backend=fake without TPUs.
 affinity:
@@ -149,7 +161,10 @@ maxUnavailable: 10%
 
 # On every object and pod.
 extraLabels: {}
+# On the agents' pods alone. To export the labels of jobs' pods, see kubernetes.podLabels.
+podLabels: {}
 podAnnotations: {}
+daemonsetAnnotations: {}
 # Arguments and values are passed as written: $(NAME) is not expanded.
 # Each flag goes to the container that takes it.
 extraArgs: []
@@ -157,16 +172,18 @@ extraArgs: []
 extraEnv: []
 extraVolumes: []
 # One under /host goes to the sensor, a Secret or a projected volume to the agent, and any other to both.
+# The agent's user must be able to read its own.
 extraVolumeMounts: []
 
 tls:
-  # Serve every path over HTTPS.
+  # Serve the metrics port over HTTPS. A renewed certificate needs no restart. Clients are not authenticated.
   enabled: false
   # A Secret with tls.crt and tls.key, in the release's namespace.
   secretName: ""
   # The rest is for the monitors below. Pods are scraped by IP, so name a host that the certificate lists.
   serverName: tpuguard
-  # A Secret with ca.crt. Empty means secretName.
+  # A Secret with ca.crt. Empty means secretName. Managed Prometheus's collector needs a Role of your making to get,
+  # list and watch it, so keep the CA in a Secret of its own, away from the key.
   caSecretName: ""
   insecureSkipVerify: false
 
@@ -174,16 +191,17 @@ networkPolicy:
   # Limits who can reach the agent.
   enabled: false
   # The peers that may scrape, and call the restricted profile's gateway. The pod of `helm test` always may.
+  # Managed Prometheus runs in gmp-system, and on Autopilot in gke-gmp-system.
   from:
     - namespaceSelector:
         matchExpressions:
           - key: kubernetes.io/metadata.name
             operator: In
-            values: [gmp-system, monitoring]
+            values: [gmp-system, gke-gmp-system, monitoring]
   # The peers that may call the two ports of gateway.service, and no other. By default, every pod.
   jobs:
     - namespaceSelector: {}
-  # Admit the API server's pod proxy to the metrics port, for `tpuguard slice` and `tpuguard headroom`.
+  # Admit the API server's pod proxy to the metrics port, for the commands slice, fleet and headroom.
   apiProxy:
     enabled: false
     # Where its calls come from. Empty means GKE's Konnectivity agents. Without those, give the control plane's
@@ -205,16 +223,24 @@ networkPolicy:
 monitoring:
   # A scrape never causes a read. The rules and dashboards go by this too, so set it even if your own job scrapes.
   interval: 30s
+  # At most the interval. Empty leaves it to Prometheus.
+  scrapeTimeout: ""
   # On the monitor objects, for a Prometheus that selects them by label.
   labels: {}
   # Google's managed Prometheus.
   podMonitoring:
     enabled: false
-  # The Prometheus Operator.
+    # As in [{action: drop, sourceLabels: [__name__], regex: "tpu_hlo_.*"}]. Keep the series that the rules read.
+    metricRelabelings: []
+  # The Prometheus Operator. `relabelings` follow the chart's own, which adds the label `node`.
   podMonitor:
     enabled: false
+    relabelings: []
+    metricRelabelings: []
   serviceMonitor:
     enabled: false
+    relabelings: []
+    metricRelabelings: []
   # prometheus.io/* annotations on the pods. Your scrape job must add the label `node`.
   annotations: false
 

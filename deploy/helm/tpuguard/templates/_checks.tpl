@@ -1,12 +1,12 @@
 {{/* What the schema cannot say, or cannot explain. Each of these would otherwise fail on every node. */}}
 {{- define "tpuguard.checks" -}}
+{{- if eq (toJson .Values.enabled) "false" -}}
+  {{- fail "enabled=false turns the chart off only as a dependency with `condition: tpuguard.enabled`. Add that to the parent's Chart.yaml. To make no read, set observeOnly=true." -}}
+{{- end -}}
 {{- if not .Values.image.repository -}}
   {{- fail "image.repository is required: no image is published. Build the Dockerfile, push it, and pass --set image.repository=REGISTRY/tpuguard." -}}
 {{- end -}}
-{{- /* --set keeps a whole number's digits, and gives it another type, until Helm stores it as JSON. */ -}}
-{{- if and (kindIs "float64" .Values.image.tag) (not .Values.image.digest) -}}
-  {{- fail (printf "image.tag was read as the number %s, which may not be what you wrote: 1.10 becomes 1.1, and 010 becomes 8. Put it in quotes, or pass --set-string image.tag=TAG. Do so too if --reuse-values brought it from an earlier --set." (toJson .Values.image.tag)) -}}
-{{- end -}}
+{{- if not .Values.image.digest }}{{ include "tpuguard.checkTag" . }}{{ end -}}
 {{- range $name := list "apiProxy" "egress" -}}
   {{- if and (dig $name "enabled" false $.Values.networkPolicy) (not $.Values.networkPolicy.enabled) -}}
     {{- fail (printf "networkPolicy.%s.enabled does nothing without networkPolicy.enabled. Set both, or neither." $name) -}}
@@ -27,6 +27,7 @@
 {{- include "tpuguard.checkRestricted" . -}}
 {{- include "tpuguard.checkSocketDir" . -}}
 {{- include "tpuguard.checkPace" . -}}
+{{- include "tpuguard.checkScrape" . -}}
 {{- include "tpuguard.checkAlerts" . -}}
 {{- include "tpuguard.checkApi" . -}}
 {{- include "tpuguard.checkResources" . -}}
@@ -34,6 +35,18 @@
 {{- include "tpuguard.checkCrds" . -}}
 {{- include "tpuguard.checkExtras" . -}}
 {{- $_ := include "tpuguard.grants" . -}}
+{{- end }}
+
+{{- define "tpuguard.checkTag" -}}
+{{- $tag := include "tpuguard.tag" . -}}
+{{- /* A float holds 15 digits exactly. Helm stores every number as one, even a number from --set. */ -}}
+{{- if and (kindIs "float64" .Values.image.tag) (not (regexMatch "^[0-9]{1,15}$" $tag)) -}}
+  {{- fail (printf "image.tag was read as the number %s, which may not be what you wrote: 1.10 becomes 1.1, and a long number loses digits. Put it in quotes, or pass --set-string image.tag=TAG." $tag) -}}
+{{- end -}}
+{{- /* The commands `exporter` and `sensor` came with 0.2, whose image this chart still runs. */ -}}
+{{- if and (eq (include "tpuguard.olderImage" .) "0.1") (not .Values.image.allowOldTag) -}}
+  {{- fail (printf "image.tag %s names an image of tpuguard 0.1, which is too old for this chart: its pods would crash with \"No such command\". Push the image of %s, and pass --set-string image.tag=%[2]s, since --reuse-values keeps the old tag. If the tag is a number of your own on a newer image, set image.allowOldTag=true." $tag .Chart.AppVersion) -}}
+{{- end -}}
 {{- end }}
 
 {{- define "tpuguard.checkRestricted" -}}
@@ -135,11 +148,19 @@
 {{- $operator := list "monitoring.coreos.com/v1" "the Prometheus Operator" -}}
 {{- $managed := list "monitoring.googleapis.com/v1" "Google's managed Prometheus" -}}
 {{- $apis := .Capabilities.APIVersions -}}
+{{- $kinds := list -}}
+{{- $owners := list -}}
+{{- $settings := list -}}
 {{- range $value, $owner := dict "podMonitor" $operator "serviceMonitor" $operator "prometheusRule" $operator "podMonitoring" $managed "clusterRules" $managed -}}
   {{- $kind := print (first $owner) "/" (title $value) -}}
   {{- if and (get $.Values.monitoring $value).enabled ($apis.Has "apps/v1/DaemonSet") (not ($apis.Has $kind)) -}}
-    {{- fail (printf "This cluster has no CRD for %s. Install %s, or set monitoring.%s.enabled=false." $kind (last $owner) $value) -}}
+    {{- $kinds = append $kinds $kind -}}
+    {{- $owners = append $owners (last $owner) -}}
+    {{- $settings = append $settings (printf "--set monitoring.%s.enabled=false" $value) -}}
   {{- end -}}
+{{- end -}}
+{{- if $kinds -}}
+  {{- fail (printf "This cluster has no CRD for %s. Install %s, or pass %s" (join " or " $kinds) (uniq $owners | join " and ") (join " " $settings)) -}}
 {{- end -}}
 {{- end }}
 

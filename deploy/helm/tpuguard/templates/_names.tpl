@@ -1,6 +1,6 @@
 {{- define "tpuguard.name" -}}
 {{- $name := ternary .Release.Name (printf "%s-tpuguard" .Release.Name) (contains "tpuguard" .Release.Name) -}}
-{{- $name | replace "." "-" -}}
+{{- .Values.fullnameOverride | default $name | replace "." "-" -}}
 {{- end }}
 
 {{/* For objects outside the release's namespace, where releases of one name would collide. */}}
@@ -12,15 +12,32 @@ tpuguard:{{ .Release.Namespace }}:{{ .Release.Name }}
 {{ .Values.serviceAccount.name | default (include "tpuguard.name" .) }}
 {{- end }}
 
+{{/* A tag of digits arrives as a number, which would otherwise print as 2.0260102e+07. */}}
+{{- define "tpuguard.tag" -}}
+{{- $tag := .Values.image.tag -}}
+{{ ternary "" $tag (kindIs "invalid" $tag) | toJson | trimAll "\"" | default .Chart.AppVersion }}
+{{- end }}
+
 {{- define "tpuguard.image" -}}
 {{- with .Values.image -}}
-{{- if .digest -}}
-{{ .repository }}@{{ .digest }}
-{{- else -}}
-{{- /* From --set, a tag of digits arrives as a number. */ -}}
-{{ .repository }}:{{ toJson .tag | trimAll "\"" | default $.Chart.AppVersion }}
+{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ include "tpuguard.tag" $ }}{{ end }}
 {{- end -}}
+{{- end }}
+
+{{/* The pod's field, or nothing. Parent charts list theirs either as objects or as plain names. */}}
+{{- define "tpuguard.pullSecrets" -}}
+{{- with .Values.imagePullSecrets | default (.Values.global).imagePullSecrets -}}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ if kindIs "map" . }}{{ quote .name }}{{ else }}{{ quote . }}{{ end }}
+  {{- end }}
 {{- end -}}
+{{- end }}
+
+{{/* The earlier release that the tag plainly names, such as 0.1 for v0.1.0-libtpu, or nothing. */}}
+{{- define "tpuguard.olderImage" -}}
+{{- $tag := include "tpuguard.tag" . | trimPrefix "v" -}}
+{{- if and (not .Values.image.digest) (regexMatch `^0\.[12]($|[._-])` $tag) }}{{ trunc 3 $tag }}{{ end -}}
 {{- end }}
 
 {{- define "tpuguard.selector" -}}
