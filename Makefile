@@ -17,10 +17,17 @@ RELEASE_TOOLS := .tools/release
 PROTOS := $(wildcard agent/tpuguard/wire/*.proto)
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test test-collectors test-collector-releases test-install test-release test-vfio release e2e bench fuzz lint checkov format libtpu proto docs manifests wheelhouse lock
+.PHONY: demo trial test test-trial test-collectors test-collector-releases test-install test-release test-vfio release e2e bench fuzz lint checkov format libtpu proto docs manifests wheelhouse lock
 
 demo: $(VENV)/.agent
 	$(BIN)/tpuguard demo
+
+# Needs what `make e2e` needs.
+trial: $(VENV)/.dev
+	tools/trial.sh
+
+test-trial: $(VENV)/.dev
+	tools/test-trial.sh
 
 test: $(VENV)/.dev
 	@# The chart's tests need helm. If it cannot be had they skip, and the last lines say so.

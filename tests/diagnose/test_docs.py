@@ -69,7 +69,7 @@ def test_every_sample_gives_its_verdict_from_a_file_and_from_a_pipe(shell, name)
     )
 
 
-def test_the_readmes_example_is_what_the_command_prints(shell):
-    example = re.search(r"\$ (tpuguard diagnose .*)\n((?s:.*?))```", (ROOT / "README.md").read_text())
+def test_the_example_is_what_the_command_prints(shell):
+    example = re.search(r"\$ (tpuguard diagnose .*)\n((?s:.*?))```", PAGE)
     printed = shell(example[1]).stdout
     assert [part for part in example[2].split("...\n") if part not in printed] == []

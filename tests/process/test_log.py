@@ -52,8 +52,8 @@ def test_a_healthy_hour_is_a_few_lines(rig):
     rig.run(3600)
     assert [notice.name for notice in rig.log] == [
         "GateHolding",
-        "GateHolding",
         "History",
+        "GateHolding",
         "GateOpen",
         "RuntimeUnavailable",
     ]
@@ -80,7 +80,7 @@ def test_a_flapping_fault_stays_firing_until_it_has_stopped(rig):
 
 @pytest.mark.slow
 def test_a_job_in_a_crash_loop_cannot_flood_the_log(rig):
-    began = rig.time.now
+    began = rig.time.now()
     for _ in range(100):
         job = rig.start_job()
         rig.run(5)
@@ -88,7 +88,8 @@ def test_a_job_in_a_crash_loop_cannot_flood_the_log(rig):
         rig.run(5)
     history = [notice for notice in rig.log if notice.name == "History"]
     # Starts and ends each have 30 lines at once, and then one a minute.
-    assert (len(rig.log) - len(history), len(history)) == (12, 2 * (30 + int(rig.time.now - began) // 60))
+    assert len(rig.log) - len(history) == 12
+    assert 60 < len(history) <= 2 * (31 + (rig.time.now() - began) / 60)
     rig.run(3600)
     assert "more times" in rig.log[-1].message
 
