@@ -98,6 +98,20 @@ def test_a_parents_pull_secrets_serve_in_either_form_unless_the_chart_has_its_ow
 
 
 @pytest.mark.parametrize(
+    ("given", "names"),
+    [("a", ["a"]), ({"name": "a"}, ["a"]), ([20260102, "no"], ["20260102", "no"]), (["", {}, None], [])],
+)
+def test_no_form_of_a_parents_pull_secrets_breaks_the_pod(parent, given, names):
+    pod = render(values={"global": {"imagePullSecrets": given}}, chart=parent).pod
+    assert pod.get("imagePullSecrets", []) == [{"name": name} for name in names]
+
+
+def test_a_clash_of_services_names_the_value_that_caused_it():
+    settings = ("fullnameOverride=tpuguard-gateway", "monitoring.serviceMonitor.enabled=true")
+    assert "Set another fullnameOverride" in refusal(*settings, values=GKE)
+
+
+@pytest.mark.parametrize(
     ("setting", "message"),
     [
         ("enabled=false", "only as a dependency"),

@@ -34,10 +34,10 @@ MENU = {
     "To run the agent without the Helm chart": {
         "run": Entry("Run both halves in one process.", "run --observe-only"),
         "sensor": Entry(
-            "Run the half that looks at the host and reads vBAR.", "sensor --state-dir /run/tpuguard"
+            "Run the half that looks at the host and reads vBAR.", "sensor --state-dir /run/tpuguard-state"
         ),
         "exporter": Entry(
-            "Run the half that serves metrics and alerts.", "exporter --state-dir /run/tpuguard"
+            "Run the half that serves metrics and alerts.", "exporter --state-dir /run/tpuguard-state"
         ),
     },
     "To try it without a TPU": {

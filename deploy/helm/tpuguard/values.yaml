@@ -11,7 +11,7 @@ image:
   # sha256:... Wins over the tag.
   digest: ""
   pullPolicy: IfNotPresent
-# As in [{name: my-secret}]. Empty means a parent chart's global.imagePullSecrets.
+# As in [{name: my-secret}]. Empty means a parent chart's global.imagePullSecrets, or else the service account's.
 imagePullSecrets: []
 # The DaemonSet's name. Empty means the release's, with -tpuguard added if it lacks that word. Keep the word, by
 # which the rules know the scrape job of an agent that has never answered.
@@ -161,7 +161,7 @@ maxUnavailable: 10%
 
 # On every object and pod.
 extraLabels: {}
-# On the agents' pods alone. To export the labels of jobs' pods, see kubernetes.podLabels.
+# On the agents' pods alone, where extraLabels has no such key. To export the labels of jobs' pods, see kubernetes.podLabels.
 podLabels: {}
 podAnnotations: {}
 daemonsetAnnotations: {}

@@ -8,7 +8,9 @@ from enum import StrEnum, auto
 class GatewayOutcome(StrEnum):
     OK = auto()
     UNAVAILABLE = auto()
+    # A job took us for the vBAR agent, and cannot start.
     JOB_METHOD = auto()
+    # The method is unknown, or the request is too large or too slow.
     BAD_REQUEST = auto()
     THROTTLED = auto()
 

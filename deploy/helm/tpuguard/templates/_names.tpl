@@ -24,14 +24,18 @@ tpuguard:{{ .Release.Namespace }}:{{ .Release.Name }}
 {{- end -}}
 {{- end }}
 
-{{/* The pod's field, or nothing. Parent charts list theirs either as objects or as plain names. */}}
+{{/*
+The pod's field, or nothing. The form of `global` is the parent chart's choice, so the schema cannot hold it to ours:
+it may be a list or a single secret, each an object or a plain name, and a name of digits arrives as a number.
+*/}}
 {{- define "tpuguard.pullSecrets" -}}
-{{- with .Values.imagePullSecrets | default (.Values.global).imagePullSecrets -}}
-imagePullSecrets:
-  {{- range . }}
-  - name: {{ if kindIs "map" . }}{{ quote .name }}{{ else }}{{ quote . }}{{ end }}
-  {{- end }}
+{{- $given := .Values.imagePullSecrets | default (.Values.global).imagePullSecrets -}}
+{{- $secrets := list -}}
+{{- range $name := ternary $given (list $given) (kindIs "slice" $given) -}}
+  {{- if kindIs "map" $name }}{{ $name = $name.name }}{{ end -}}
+  {{- with $name }}{{ $secrets = append $secrets (dict "name" (toJson . | trimAll "\"")) }}{{ end -}}
 {{- end -}}
+{{- with $secrets }}{{ dict "imagePullSecrets" . | toYaml }}{{ end -}}
 {{- end }}
 
 {{/* The earlier release that the tag plainly names, such as 0.1 for v0.1.0-libtpu, or nothing. */}}

@@ -1,7 +1,7 @@
 {{- $name := include "tpuguard.service" . -}}
 {{- if and $name (dig "service" "create" true .Values.gateway) -}}
 {{- if and .Values.monitoring.serviceMonitor.enabled (eq $name (include "tpuguard.name" .)) -}}
-  {{- fail (printf "The release's name gives the ServiceMonitor's Service the name %s, which gateway.service needs. Rename the release, or use monitoring.podMonitor." $name) -}}
+  {{- fail (printf "The release's name, or fullnameOverride, gives the ServiceMonitor's Service the name %s, which gateway.service needs. Set another fullnameOverride, or use monitoring.podMonitor." $name) -}}
 {{- end -}}
 apiVersion: v1
 kind: Service
