@@ -11,6 +11,8 @@ from tpuguard import __version__
 from tpuguard.commands.menu import COMMANDS, MENU
 from tpuguard.process.errors import SetupError, UnreachableError, error_line
 
+_HELP = ["-h", "--help"]
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -34,7 +36,7 @@ class _Commands(click.Group):
                 formatter.write(textwrap.indent(" \\\n  ".join(folded), " " * (width + 2)) + "\n")
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.group(cls=_Commands, context_settings={"help_option_names": _HELP, "show_default": True})
 @click.version_option(__version__, prog_name="tpuguard")
 def tpuguard() -> None:
     """A TPU metrics agent that does not race with device resets."""
@@ -54,9 +56,12 @@ def _command_for_a_node(arguments: list[str]) -> str | None:
     """`status` or `doctor`, if more follows than `slice` would take. One word alone is a job's name."""
     from tpuguard.commands.slice import command
 
-    context = command.make_context("", list(arguments), resilient_parsing=True, ignore_unknown_options=True)
+    # Click keeps the help option that a command's first context names, so this one must name both.
+    context = command.make_context(
+        "", list(arguments), resilient_parsing=True, ignore_unknown_options=True, help_option_names=_HELP
+    )
     word = job.name if (job := context.params.get("job")) and not job.kind else None
-    return word if word in ("status", "doctor") and (context.args or "--help" in arguments) else None
+    return word if word in ("status", "doctor") and (context.args or {*_HELP} & {*arguments}) else None
 
 
 def main() -> None:
