@@ -113,7 +113,8 @@ def names_in_help(command):
 def test_commands_flags_choices_and_variables(release):
     if RECORDING:
         listed = re.findall(r"^  ([a-z]+)  ", tpuguard("--help").stdout, re.MULTILINE)
-        plugin = ("kubectl-tpuguard", "kubectl-tpuguard slice", "kubectl-tpuguard headroom")
+        # Any other word is the name of a job.
+        plugin = (f"kubectl-tpuguard {word}" for word in ("slice", "headroom", "llama"))
         commands = {"tpuguard", *(f"tpuguard {each}" for each in listed), *plugin}
     else:
         commands = {re.split(" -| argument ", name)[0] for name in release.names("commands")}
@@ -359,7 +360,7 @@ def test_the_halves_serve_the_released_json_and_open_the_released_state(release,
     history = json.load(exporter.get("/history"))
     served = [(each["kind"], each["subject"], each["message"]) for each in history["events"]]
     assert served[: len(events)] == [(each["kind"], each["subject"], each["message"]) for each in events]
-    assert history["incomplete"] == []
+    assert [each for each in served if "damaged" in each[2]] == []
     # The sensor's settings can have come from its file alone.
     eventually(lambda: exporter.status["agent"]["interval_seconds"] == 0.2)
     exporter.stop()

@@ -182,4 +182,4 @@ def test_a_bundle_and_a_history_of_the_earlier_release_open(node, tmp_path):
     content = until(lambda: (text := agent.shell(saved)).count('"kind"') >= len(served["events"]) and text)
     history = history_served_from(content, tmp_path)
     assert set(events(served)) <= set(events(history))
-    assert history["incomplete"] == []
+    assert [each for each in history["events"] if "damaged" in each["message"]] == []
