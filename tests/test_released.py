@@ -146,7 +146,10 @@ def test_routes_metrics_status_and_log_of_a_running_agent(release, root, make_no
     gateway = f"unix://{root}/run/gateway.sock"
     agent = run_agent(*api.flags, "--pod-label", "team", "--gateway-address", gateway)
     awaited = ("tpu_tensorcore_utilization_ratio", "tpu_duty_cycle_ratio", "tpu_workload_info")
-    page = agent.page_when(lambda page: all(map(page.values, (*awaited, "tpu_foreign_collectors"))))
+    # A kind of collector that is absent is counted as 0 only once the job too has been examined.
+    page = agent.page_when(
+        lambda page: all(map(page.values, awaited)) and len(page.values("tpu_foreign_collectors")) > 1
+    )
     release.assert_kept("metrics", names_on_page(page))
     routes = ["/", *re.findall(r"/\w+", agent.get("/").read().decode())]
     release.assert_kept("routes", [route for route in routes if agent.get(route).status == 200])
