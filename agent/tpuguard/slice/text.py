@@ -111,7 +111,7 @@ def _timeline(timeline: Sequence[Line], now: datetime) -> Iterator[str]:
         if len(line.nodes) > 1 and line.kind in _FOLDED and not line.found_running:
             message = _FOLDED[line.kind]
         elif line.varied:
-            message += " (first host's text)"
+            message += " (the first one's text)"
         if line.kind == "alert":
             message = f"{line.subject}: {message}"
         took = (line.until - line.time).total_seconds()
