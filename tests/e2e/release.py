@@ -76,3 +76,7 @@ def install(*settings, chart=CHART, runs=True):
 
 def uninstall():
     helm("uninstall", "tpuguard", "--ignore-not-found", "--wait", "--cascade=foreground")
+    # Helm can return just before it has gone, and the next install would then adopt it.
+    kubectl(
+        "wait", "--for=delete", "daemonset/tpuguard", f"--namespace={NAMESPACE}", "--timeout=60s", check=False
+    )

@@ -18,9 +18,22 @@ signal.pause()
 """
 
 
+def running_pod():
+    """The last pod may be listed for a moment after its successor's process has begun."""
+    for item in get("pods", WHERE, f"--selector=app={NAME}")["items"]:
+        states = [each["state"] for each in item["status"].get("containerStatuses", ())]
+        if (
+            "deletionTimestamp" not in item["metadata"]
+            and states
+            and all("running" in each for each in states)
+        ):
+            return Pod(item["metadata"]["name"], "kube-system")
+    return None
+
+
 @pytest.fixture
 def plugin(node):
-    """It takes the place of the usual pod. Returns a function that waits for its next process."""
+    """It takes the place of the usual pod. Returns a function that waits for its one running pod."""
     node.plugin.delete()
     labels = {"app": NAME}
     containers = [
@@ -32,9 +45,7 @@ def plugin(node):
     metadata = {"name": NAME, "namespace": "kube-system"}
     spec = {"selector": {"matchLabels": labels}, "template": template}
     create({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata, "spec": spec})
-    yield lambda: Pod(
-        get("pods", WHERE, f"--selector=app={NAME}")["items"][0]["metadata"]["name"], "kube-system"
-    )
+    yield lambda: until(running_pod)
     kubectl("delete", "daemonset", NAME, WHERE, "--cascade=foreground")
     node.set_up()
 
@@ -46,7 +57,7 @@ def test_rollouts_and_deletions_are_no_crashes_and_kills_are(plugin):
         seen.add(
             until(lambda: (found := agent.status["vbar_agent"]) and found["pid"] not in seen and found["pid"])
         )
-        until(lambda: "running" in plugin().container_status("vbar-control-agent")["state"])
+        plugin()
 
     def replace_pod(by_rollout):
         if by_rollout:
