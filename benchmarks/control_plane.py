@@ -11,7 +11,8 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 from benchmarks.cluster_programs import running, wait_until
-from tpuguard.kube.api import Api, ApiError, Json
+from tpuguard.kube import Json
+from tpuguard.kube.api import Api, ApiError
 
 _ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"

@@ -27,7 +27,7 @@ from benchmarks.processes import TPUGUARD, isolated, refuse_unless_isolated
 from benchmarks.slice_agents import PORT, Agents
 from benchmarks.tables import show
 from tpuguard.agents.fan_out import MOST_AT_ONCE
-from tpuguard.kube.api import Json
+from tpuguard.kube import Json
 
 HOSTS = {f"host-{n:04}": f"10.244.{n // 128}.{n % 128 + 1}" for n in range(2048)}
 PEER_HOSTS = 128

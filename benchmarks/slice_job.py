@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from tpuguard.kube.api import Json
+from tpuguard.kube import Json
 from tpuguard.model.job import JOBSET, LABELS
 
 NAMESPACE, NAME = "default", "llama"

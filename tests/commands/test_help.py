@@ -1,7 +1,9 @@
-"""`--help`, as a new user reads it."""
+"""`--help`, as a new user reads it, and what a command loads."""
 
 import pkgutil
 import shlex
+import subprocess
+import sys
 
 import click
 import pytest
@@ -32,3 +34,9 @@ def test_each_command_shows_an_example_that_it_takes(name, monkeypatch):
     _, word, *arguments = shlex.split(help_of(name).partition("Example:\n")[2])
     assert word == name
     commands.tpuguard.get_command(None, name).make_context(name, arguments)
+
+
+def test_the_agent_loads_the_kubernetes_client_only_for_a_cluster():
+    """The client takes 25 MiB."""
+    code = "import sys, tpuguard.commands.run; sys.exit('kubernetes' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

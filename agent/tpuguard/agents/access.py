@@ -13,7 +13,8 @@ from kubernetes.config.kube_config import load_kube_config
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_before_delay
 
 from tpuguard.agents.fan_out import MOST_AT_ONCE
-from tpuguard.kube.api import Api, ApiError, Fault, Json
+from tpuguard.kube import Json
+from tpuguard.kube.api import Api, ApiError, Fault
 from tpuguard.process.errors import SetupError, UnreachableError
 
 PAGE_SIZE = 250

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from tpuguard.agents.access import Access
-from tpuguard.kube.api import Json
+from tpuguard.kube import Json
 from tpuguard.kube.objects import parse_node
 from tpuguard.kube.pod_events import TPU_RESOURCES
 from tpuguard.process.errors import SetupError

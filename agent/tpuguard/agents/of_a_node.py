@@ -5,7 +5,7 @@ from pathlib import Path
 from tpuguard.agents.access import Access
 from tpuguard.agents.nodes import named, require_nodes
 from tpuguard.agents.proxy import Proxy, find_agents, not_understood
-from tpuguard.kube.api import Json
+from tpuguard.kube import Json
 from tpuguard.process.errors import UnreachableError
 
 

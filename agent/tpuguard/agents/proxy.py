@@ -7,7 +7,8 @@ from http import HTTPStatus
 from tpuguard.agents.access import Access, ClusterError
 from tpuguard.agents.client import MAX_STATUS_BYTES
 from tpuguard.agents.fan_out import fan_out
-from tpuguard.kube.api import Fault, Json
+from tpuguard.kube import Json
+from tpuguard.kube.api import Fault
 from tpuguard.model.settings import USUAL_NAMESPACE, Settings
 
 SELECTOR = "app.kubernetes.io/name=tpuguard,app.kubernetes.io/component=agent"

@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 
 from kubernetes.utils.quantity import parse_quantity
 
-from tpuguard.kube.api import Json
+from tpuguard.kube import Json
 from tpuguard.kube.cluster import VBAR_CONTAINER
 
 MIB = 2**20

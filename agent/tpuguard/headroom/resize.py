@@ -12,7 +12,7 @@ from tenacity import retry, retry_if_exception, stop_after_attempt
 from tpuguard.agents.access import Access, ClusterError
 from tpuguard.agents.fan_out import fan_out
 from tpuguard.headroom.plan import Action, Step, Targets, VbarPod, parse_pod, plan_pod, size
-from tpuguard.kube.api import Json
+from tpuguard.kube import Json
 
 _POLL_PERIOD = 0.5
 

@@ -16,9 +16,8 @@ from kubernetes.config.incluster_config import load_incluster_config
 from kubernetes.config.kube_config import load_kube_config
 
 from tpuguard import __version__
+from tpuguard.kube import Json
 from tpuguard.process.errors import SetupError
-
-Json = dict[str, Any]
 
 CONNECT_TIMEOUT = 5.0
 ANSWER_TIMEOUT = 20.0

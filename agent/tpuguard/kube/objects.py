@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tpuguard.kube.api import Json
+from tpuguard.kube import Json
 from tpuguard.kube.cluster import HOST_CONDITION, VBAR_CONDITION, Container, Exit, Node, Pod
 from tpuguard.kube.pod_events import TPU_RESOURCES, pod_events, wants_chips
 from tpuguard.model.job import JOBSET, LEADER_WORKER_SET, RAY_CLUSTER, job_of_pod, worker_of_pod

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from tpuguard.kube.api import Json
+from tpuguard.kube import Json
 from tpuguard.model.events import HEAD, INIT, SIDECAR, Event, Kind, about
 from tpuguard.model.job import job_of_pod
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Generic
 
-from tpuguard.kube.api import Api, ApiError, Json
+from tpuguard.kube import Json
+from tpuguard.kube.api import Api, ApiError
 from tpuguard.model.latest import Clock, Latest, T
 
 # Bookmarks come about once a minute, so a connection that is silent for this long is probably dead. They also

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from tpuguard.agents.access import Access, ClusterError
-from tpuguard.kube.api import Json
+from tpuguard.kube import Json
 from tpuguard.kube.pod_events import seconds
 from tpuguard.model.events import INIT, Kind
 from tpuguard.model.job import JOB, JOBSET, KINDS, POD, JobId

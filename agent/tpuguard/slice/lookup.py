@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from tpuguard.agents.access import Access, ClusterError
-from tpuguard.kube.api import Json
+from tpuguard.kube import Json
 from tpuguard.kube.pod_events import has_chips, pod_events, seconds, wants_chips
 from tpuguard.model.job import JOB, JOBSET, LABELS, POD, SLURM, JobId, job_of_pod
 from tpuguard.slice.causes import NO_PODS

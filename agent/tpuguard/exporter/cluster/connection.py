@@ -4,7 +4,8 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 from tpuguard.exporter.cluster.writes import NodeWriter
-from tpuguard.kube.api import Api, Json
+from tpuguard.kube import Json
+from tpuguard.kube.api import Api
 from tpuguard.kube.cluster import Cluster, Node, Pod
 from tpuguard.kube.objects import parse_node, parse_pod
 from tpuguard.kube.watch import Watch

@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from tpuguard.exporter.cluster.permissions import may
-from tpuguard.kube.api import Api, ApiError, Json
+from tpuguard.kube import Json
+from tpuguard.kube.api import Api, ApiError
 from tpuguard.kube.cluster import Pod
 from tpuguard.model.latest import Clock
 
