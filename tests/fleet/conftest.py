@@ -1,11 +1,10 @@
 import contextlib
 import json
-import sys
 
 import pytest
 
+from tests.support.command import runner
 from tests.support.slice_cluster import SliceCluster
-from tpuguard import commands
 
 
 @pytest.fixture
@@ -16,16 +15,7 @@ def cluster(root):
 
 @pytest.fixture
 def run(cluster, monkeypatch, capsys):
-    """Returns the exit code, the output and the errors."""
-    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
-
-    def run(*arguments, entry=commands.main):
-        monkeypatch.setattr(sys, "argv", ["tpuguard", "fleet", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            entry()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
+    return runner("fleet", cluster, monkeypatch, capsys)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from click.core import ParameterSource
 from tpuguard.commands.cluster_options import AGENT_NAMESPACE, CLUSTER_OPTIONS, NAME, cluster_flags, name_of
 from tpuguard.commands.types import DURATION, Parsed, matching
 from tpuguard.commands.verdicts import ClusterCommand, print_report
+from tpuguard.model.events import KEPT_SECONDS
 from tpuguard.model.job import KINDS, JobId
 from tpuguard.process.text import printable
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from tpuguard.slice.survey import Survey
 
 SUSPECT = 1
-_DAY = 24 * 3600
 # As kubectl spells them: in the singular, in the plural, or short.
 _KINDS = {kind.lower() + ending: kind for kind in ("", *KINDS) for ending in ("", "s") if kind or not ending}
 _KINDS |= {
@@ -120,7 +120,7 @@ def _survey(
     wanted = job and job._replace(namespace=namespace)
     if from_logs:
         survey = logs.survey(from_logs, wanted, pool=pool, since=since)
-    elif since and since > _DAY:
+    elif since and since > KEPT_SECONDS:
         raise click.UsageError("--since is over 24h, which is as long as a host remembers. Use --from-logs.")
     else:
         access = Access(options["kubeconfig"], options["context"])

@@ -9,7 +9,7 @@ from typing import Any
 
 from tpuguard.fleet.cost import SECONDS, Cost, Spending, Team
 from tpuguard.fleet.protection import Gap, Protection, Unguarded
-from tpuguard.fleet.survey import DAY
+from tpuguard.model.events import KEPT_SECONDS
 from tpuguard.model.job import JobId
 
 VERSION = 1
@@ -74,7 +74,7 @@ class Report:
                 node.backend == "fake" for node in answered
             ),
         }
-        notes = ["Agents remember a day, so crashes are those of the last 24h."] * (self.since > DAY)
+        notes = ["Agents remember a day, so crashes are those of the last 24h."] * (self.since > KEPT_SECONDS)
         notes += (f"{text} {counted(count, 'node')}." for text, count in counts.items() if count)
         return [*notes, *(self._doubts_about(self.cost) if self.cost else ())]
 
@@ -134,7 +134,7 @@ _STEPS = (
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'es' if noun.endswith('sh') else 's'}" if number != 1 else f"1 {noun}"
+    return f"{number:,} {noun}s" if number != 1 else f"1 {noun}"
 
 
 def place_of(collector: Unguarded) -> str:
@@ -158,7 +158,7 @@ def as_json(report: Report) -> dict[str, Any]:
                 "crashes": node.crashes,
                 "crashes_complete": node.crashes is not None
                 and not node.history_is_short
-                and report.since <= DAY,
+                and report.since <= KEPT_SECONDS,
                 "agent_version": node.version,
                 "vbar_agent_memory_limit_bytes": node.memory_limit,
             }

@@ -15,12 +15,10 @@ from tpuguard.agents.nodes import TPU_LABEL, Node, in_pool, list_nodes, require_
 from tpuguard.agents.proxy import Agent, Proxy, find_agents, not_understood
 from tpuguard.agents.rounds import Visit, refuse_too_many, visit_all
 from tpuguard.fleet.protection import Gap, Protection, Status, judge, with_collectors_of
-from tpuguard.model.events import Kind
+from tpuguard.model.events import KEPT_SECONDS, Kind
 from tpuguard.model.state import Hold
 from tpuguard.process.errors import SetupError
 
-# How long an agent remembers.
-DAY = 24 * 3600.0
 _Time = Annotated[datetime, Meta(tz=True)]
 
 
@@ -89,7 +87,7 @@ def _ask(proxy: Proxy, node: Node, agent: Agent, since: float) -> _Visit:
         return _Visit(protection=silent, failure=answer if may_be_ours else None)
     protection = judge(node.name, node.pool, status)
     with contextlib.suppress(ValueError):
-        answer = proxy.ask(agent, "/history", since=f"{min(since, DAY):f}")
+        answer = proxy.ask(agent, "/history", since=f"{min(since, KEPT_SECONDS):f}")
         history = msgspec.convert(answer.document, _History)
         protection = _with_crashes(protection, history, since, sees_vbar_agent=status.vbar_agent is not None)
     is_second = status.why_not_reading(Hold.DUPLICATE_AGENT) is not None
@@ -101,5 +99,5 @@ def _with_crashes(node: Protection, history: _History, since: float, *, sees_vba
     if not crashes and not sees_vbar_agent:
         return node
     watched = (history.time - history.began).total_seconds() if history.began else 0.0
-    is_short = watched < min(since, DAY) or Kind.VBAR_AGENT_CRASH in history.incomplete
+    is_short = watched < min(since, KEPT_SECONDS) or Kind.VBAR_AGENT_CRASH in history.incomplete
     return replace(node, crashes=crashes, history_is_short=is_short)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tpuguard.fleet.cost import Cost, Job, Spending, Team
 from tpuguard.fleet.protection import ADVICE, Gap, Protection
 from tpuguard.fleet.report import Report, counted, place_of
-from tpuguard.fleet.survey import DAY
+from tpuguard.model.events import KEPT_SECONDS
 from tpuguard.model.job import Phase
 from tpuguard.process.text import printable
 
@@ -91,7 +91,7 @@ def _facts(report: Report) -> Iterator[str]:
         crashes += f", on {_some(node.node for node in report.crashed)}"
     elif all(node.crashes is None for node in report.nodes):
         crashes = "not known"
-    yield f"Crashes of the vBAR agent in the last {_period(min(report.since, DAY))}: {crashes}."
+    yield f"Crashes of the vBAR agent in the last {_period(min(report.since, KEPT_SECONDS))}: {crashes}."
 
 
 def _cost(cost: Cost, since: float) -> Iterator[str]:
@@ -154,7 +154,7 @@ def _percent(share: float) -> str:
 
 
 def _period(seconds: float) -> str:
-    for unit, length in (("d", DAY), ("h", 3600), ("m", 60)):
-        if seconds % length == 0 and (unit != "d" or seconds > DAY):
+    for unit, length in (("d", 24 * 3600), ("h", 3600), ("m", 60)):
+        if seconds % length == 0 and (unit != "d" or seconds > length):
             return f"{seconds / length:g}{unit}"
     return f"{seconds:g}s"

@@ -7,6 +7,8 @@ from tpuguard.model.job import JOBSET, JobId
 
 # The `event` of a line of the log that repeats one of these.
 LOG_NAME = "History"
+# How long an agent remembers an event.
+KEPT_SECONDS = 24 * 3600.0
 # A container's role, unless it works on chips. A head is the program of a pod that has no chips.
 HEAD, INIT, SIDECAR = "head", "init", "sidecar"
 

@@ -7,14 +7,14 @@ from datetime import datetime, timedelta
 
 from tpuguard.agents.access import Access, ClusterError
 from tpuguard.kube.pod_events import DELETED, RESTARTING, UNDATED
-from tpuguard.model.events import SIDECAR, Kind
+from tpuguard.model.events import KEPT_SECONDS, SIDECAR, Kind
 from tpuguard.model.job import POD, JobId
 from tpuguard.slice import kube_events, members, names
 from tpuguard.slice.gather import gather, host_of
 from tpuguard.slice.scope import Scope, find_scope
 from tpuguard.slice.survey import Event, Host, Survey
 
-USUAL_SINCE, DAY = 3600.0, 24 * 3600.0
+USUAL_SINCE = 3600.0
 
 
 def survey(
@@ -38,7 +38,9 @@ def survey(
             if wanted and not wanted.namespace:
                 advice = "You may not list pods everywhere, so give the job's namespace with --namespace."
             raise ClusterError(f"no tpuguard pod runs on those nodes, in {where}. {advice}")
-    hosts, now = gather(access, scope, min(DAY, since or _since_its_end(scope, time.time())), timeout)
+    hosts, now = gather(
+        access, scope, min(KEPT_SECONDS, since or _since_its_end(scope, time.time())), timeout
+    )
     # A TPU job whose pods have gone matters more than a namesake that has no chips.
     ran = members.recall(hosts, wanted) if wanted and job and not listing.has_chips else None
     if ran and ran not in (job, wanted):
@@ -75,7 +77,7 @@ def survey(
     found = Survey.of(job, pool, now, since, hosts)
     found.events = _merged(Host(""), told[""], found.start)
     found.pods, found.notes = listing.pods if scope.found.listed else None, scope.notes
-    if since > DAY:
+    if since > KEPT_SECONDS:
         found.notes.append(
             "The job ended longer ago than hosts remember, so a fault of a host may be missing."
         )

@@ -11,14 +11,13 @@ from tpuguard.exporter.alerts.book import Book
 from tpuguard.exporter.crashes import End, Ledger
 from tpuguard.exporter.history.events import Seen, events, gap
 from tpuguard.exporter.snapshot import Snapshot
-from tpuguard.model.events import Event, Kind
+from tpuguard.model.events import KEPT_SECONDS, Event, Kind
 from tpuguard.model.latest import Clock
 from tpuguard.process.background import boot_time
 from tpuguard.process.log import timestamp
 from tpuguard.wire.state_files import StateFile
 
 VERSION = 1
-KEPT_SECONDS = 24 * 3600
 # For each kind apart, so that a job in a crash loop cannot push out the one crash that explains it.
 MAX_OF_A_KIND = 100
 # When a kind is full, these stay whatever comes later, since the first of a series says most.
