@@ -77,8 +77,12 @@ class TpuNode:
         flags = {"runtime-address": f"0.0.0.0:{port}", "open-chip": chip, "duty-cycle": duty}
         job = self._part("jax", "job", *(f"--{k}={v}" for k, v in flags.items() if v is not None), **details)
         spec = {"restartPolicy": "Never", "shareProcessNamespace": True, "volumes": _VOLUMES}
+        opened = self.resets + limits["google.com/tpu"]
         self.jobs.append(Pod(name, namespace))
-        return self.jobs[-1].create(spec | {"containers": [job]}, JOB_LABELS)
+        self.jobs[-1].create(spec | {"containers": [job]}, JOB_LABELS)
+        # The pod is ready before its job has opened the chips, which resets each of them once.
+        until(lambda: self._resets_begun_and_ended()[1] >= opened)
+        return self.jobs[-1]
 
     def stop_jobs(self):
         while self.jobs:
@@ -95,7 +99,10 @@ class TpuNode:
 
     @property
     def resets(self):
-        return int(self.plugin.shell("cat /sim/sim/resets || echo 0").split()[0])
+        return self._resets_begun_and_ended()[0]
+
+    def _resets_begun_and_ended(self):
+        return [int(count) for count in self.plugin.shell("cat /sim/sim/resets || echo 0 0").split()]
 
     def events(self, reason):
         return get("events", f"--field-selector=involvedObject.name={self.name},reason={reason}")["items"]
