@@ -1,5 +1,6 @@
 """From the real chart and image of the release before, to the files of this one, and back."""
 
+import ast
 import contextlib
 import itertools
 import json
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.e2e.kubectl import get, run, until
+from tests.e2e.kubectl import get, kubectl, run, until
 from tests.e2e.release import GATEWAY_SOCKET, REPOSITORY, TAG, AgentPod, helm, install
 from tests.support.process import DIRECT, LISTEN
 from tests.support.rig import BUSY
@@ -37,6 +38,16 @@ SETTINGS = (
     "kubernetes.nodeCondition=true",
     "sliceRole.create=true",
 )
+# The image has no libtpu. This has its module's name, and fails the job if a call reaches it.
+SDK = "import types; tpumonitoring = types.SimpleNamespace(get_metric=lambda name: 1 / 0)"
+POLL = """
+import time, tpuguard_job
+tpuguard_job.install()
+from libtpu.sdk import tpumonitoring
+while True:
+    print(tpumonitoring.get_metric("tensorcore_util").data(), flush=True)
+    time.sleep(0.5)
+"""
 
 
 @pytest.fixture
@@ -75,6 +86,17 @@ def rules_of_both_releases(path):
     return path
 
 
+def start_polling(job):
+    """Jobs' images lag, so it has the earlier release's package. Returns a function that gives its lines."""
+    files = {f"tpuguard_job/{p.name}": p.read_text() for p in PREVIOUS_SOURCE.glob("job/tpuguard_job/*.py")}
+    for name, text in (files | {"libtpu/sdk.py": SDK, "poll.py": POLL}).items():
+        kubectl(
+            "exec", "--stdin", *job.where, "--", "install", "-D", "/dev/stdin", f"/tmp/{name}", stdin=text
+        )
+    job.shell("/usr/local/bin/python /tmp/poll.py </dev/null >/tmp/polled 2>&1 &")
+    return lambda: job.shell("cat /tmp/polled").split("\n")[:-1]
+
+
 def containers(pod):
     statuses = get("pod", *pod.where)["status"]["containerStatuses"]
     return [(each["containerID"], each["restartCount"], each["state"]) for each in statuses]
@@ -86,6 +108,7 @@ def test_an_upgrade_and_a_rollback_disturb_no_job_and_page_nobody(
     job = node.start_job()
     before = containers(job), containers(node.plugin), node.resets
     first_read = len(node.reads)
+    polled = start_polling(job)
     prometheus = start_prometheus(rules_of_both_releases(tmp_path / "rules.yaml"))
     logs = []
 
@@ -98,7 +121,11 @@ def test_an_upgrade_and_a_rollback_disturb_no_job_and_page_nobody(
         assert page.tensorcore == BUSY
         assert page.series("tpu_workload_info", workload_pod="train-0")
         assert agent.call_gateway(GATEWAY_SOCKET)
+        so_far = len(polled())
+        until(lambda: any("79.16" in line for line in polled()[so_far:]))
         until(lambda: prometheus.query(f'tpuguard_build_info{{version="{version}"}}'))
+        # A warning may be pending while an agent starts. One that stayed so would fire in the end.
+        until(lambda: not prometheus.query("ALERTS"))
         helm("test", "tpuguard")
         # An operator's command is seldom upgraded at the same moment as the agents.
         for command in ((COMMAND,), PREVIOUS_COMMAND):
@@ -120,6 +147,10 @@ def test_an_upgrade_and_a_rollback_disturb_no_job_and_page_nobody(
 
     helm("rollback", "tpuguard", "--wait")
     agent = agent_at_work(PREVIOUS)
+
+    # Between two agents, a call gives no values. It never gives other ones, or an error.
+    assert {len(ast.literal_eval(line)) for line in polled()} == {0, 4}
+    assert len(set(polled())) == 2
 
     # The job's own end is the first reset, and the agent that came back must keep out of it.
     node.stop_jobs()
