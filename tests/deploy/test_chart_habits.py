@@ -69,6 +69,16 @@ def test_names_labels_and_annotations_reach_their_objects_and_break_no_selector(
     assert "team" not in metadata["labels"]
 
 
+def test_another_namespace_takes_every_object_and_every_reference_to_one():
+    settings = ["networkPolicy.enabled=true", "sliceRole.subjects[0].kind=Group,sliceRole.subjects[0].name=g"]
+    settings += [f"monitoring.{each}.enabled=true" for each in ("serviceMonitor", "podMonitor", "dashboards")]
+    for api in ("kubernetes.enabled=true", "kubernetes.enabled=false"):
+        there = json.dumps(render(*settings, api, values=GKE, namespace="agents"))
+        moved = json.dumps(render(*settings, api, "namespaceOverride=agents", values=GKE, namespace="own"))
+        # Names that must be unique in the cluster keep the release's own namespace.
+        assert moved == re.sub(r"tpuguard([:.])agents\1", r"tpuguard\1own\1", there)
+
+
 def test_a_name_or_tag_that_is_left_blank_means_the_default():
     assert render(values="image:\n  tag:\n  digest:\nserviceAccount:\n  name:\n") == render()
 

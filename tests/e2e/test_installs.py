@@ -3,12 +3,12 @@ import shutil
 
 import pytest
 
-from tests.e2e.kubectl import get, kubectl, until
-from tests.e2e.release import NAMESPACE, REPOSITORY, TAG, AgentPod, helm, install, uninstall
+from tests.e2e.kubectl import get, kubectl, run, until
+from tests.e2e.release import NAMESPACE, REPOSITORY, TAG, VALUES, AgentPod, helm, install, uninstall
 from tests.e2e.tpu_node import ROOT
 from tests.support.certificate import make_certificate
+from tests.support.chart import CHART, render
 from tests.support.chart import ROOT as CHECKOUT
-from tests.support.chart import render
 from tests.support.rig import BUSY
 
 
@@ -29,6 +29,19 @@ def test_each_way_to_install_gives_metrics(node, setting, tensorcore, reads_vbar
     page = agent.after_more_reads()
     assert bool(page.series("tpu_tensorcore_utilization_ratio", workload_pod="train-0")) == named
     assert (len(node.reads) > reads) == reads_vbar
+
+
+def test_a_release_in_another_namespace_runs_tests_and_removes_its_agents_here(node):
+    node.start_job()
+    kubectl("create", "namespace", NAMESPACE, check=False)
+    values = json.dumps(VALUES | {"namespaceOverride": NAMESPACE})
+    try:
+        run("helm", "install", "tpuguard", CHART, "--namespace=default", "--values=-", stdin=values)
+        AgentPod().page_when(lambda page: page.tensorcore == BUSY and page.series("tpu_workload_info"))
+        run("helm", "test", "tpuguard", "--namespace=default")
+    finally:
+        run("helm", "uninstall", "tpuguard", "--namespace=default", "--wait", "--cascade=foreground")
+    until(lambda: not get("daemonsets,pods", f"--namespace={NAMESPACE}")["items"])
 
 
 def test_uninstall_leaves_no_object_behind(node):

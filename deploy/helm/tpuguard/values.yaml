@@ -16,6 +16,9 @@ imagePullSecrets: []
 # The DaemonSet's name. Empty means the release's, with -tpuguard added if it lacks that word. Keep the word, by
 # which the rules know the scrape job of an agent that has never answered.
 fullnameOverride: ""
+# The agents' namespace, which must exist. Empty means the release's. As a dependency of a chart that lives elsewhere,
+# set tpuguard, where tpuguard-job looks by default.
+namespaceOverride: ""
 
 # default: sees the processes that hold the chips, through the host's /proc.
 # minimal: no /proc, no capability and not root. It follows pods instead, and so sees a job's end later.
@@ -178,7 +181,7 @@ extraVolumeMounts: []
 tls:
   # Serve the metrics port over HTTPS. A renewed certificate needs no restart. Clients are not authenticated.
   enabled: false
-  # A Secret with tls.crt and tls.key, in the release's namespace.
+  # A Secret with tls.crt and tls.key, in the agents' namespace.
   secretName: ""
   # The rest is for the monitors below. Pods are scraped by IP, so name a host that the certificate lists.
   serverName: tpuguard

@@ -3,6 +3,10 @@
 {{- .Values.fullnameOverride | default $name | replace "." "-" -}}
 {{- end }}
 
+{{- define "tpuguard.namespace" -}}
+{{ .Values.namespaceOverride | default .Release.Namespace }}
+{{- end }}
+
 {{/* For objects outside the release's namespace, where releases of one name would collide. */}}
 {{- define "tpuguard.clusterName" -}}
 tpuguard:{{ .Release.Namespace }}:{{ .Release.Name }}
@@ -68,7 +72,7 @@ app.kubernetes.io/component: test
 
 {{- define "tpuguard.metadata" -}}
 name: {{ include "tpuguard.name" . | quote }}
-namespace: {{ .Release.Namespace | quote }}
+namespace: {{ include "tpuguard.namespace" . | quote }}
 labels:
   {{- include "tpuguard.labels" . | nindent 2 }}
 {{- end }}

@@ -5,7 +5,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ include "tpuguard.clusterName" $ | replace ":" "." | printf "%s.dashboards" | quote }}
-  namespace: {{ .namespace | default $.Release.Namespace | quote }}
+  namespace: {{ .namespace | default (include "tpuguard.namespace" $) | quote }}
   labels:
     {{- merge $metadata.labels (.labels | default dict) | toYaml | nindent 4 }}
   {{- with .annotations }}

@@ -29,5 +29,5 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ include "tpuguard.serviceAccount" . | quote }}
-    namespace: {{ .Release.Namespace | quote }}
+    namespace: {{ include "tpuguard.namespace" . | quote }}
 {{- end }}

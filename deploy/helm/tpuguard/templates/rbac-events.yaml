@@ -37,6 +37,6 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ include "tpuguard.serviceAccount" $ | quote }}
-    namespace: {{ $.Release.Namespace | quote }}
+    namespace: {{ include "tpuguard.namespace" $ | quote }}
 {{- end }}
 {{- end }}

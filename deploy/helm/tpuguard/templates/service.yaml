@@ -7,7 +7,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}
-  namespace: {{ .Release.Namespace | quote }}
+  namespace: {{ include "tpuguard.namespace" . | quote }}
   labels:
     {{- /* Another component, so that the ServiceMonitor does not select it. */ -}}
     {{- set (include "tpuguard.labels" . | fromYaml) "app.kubernetes.io/component" "gateway" | toYaml | nindent 4 }}

@@ -3,7 +3,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "tpuguard.serviceAccount" . | quote }}
-  namespace: {{ .Release.Namespace | quote }}
+  namespace: {{ include "tpuguard.namespace" . | quote }}
   labels:
     {{- include "tpuguard.labels" . | nindent 4 }}
   {{- with .Values.serviceAccount.annotations }}

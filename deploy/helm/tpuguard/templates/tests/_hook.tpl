@@ -2,7 +2,7 @@
 {{- define "tpuguard.testMetadata" -}}
 {{- $root := first . -}}
 name: {{ printf "%s-test" (include "tpuguard.name" $root) | quote }}
-namespace: {{ $root.Release.Namespace | quote }}
+namespace: {{ include "tpuguard.namespace" $root | quote }}
 labels:
   {{- merge (include "tpuguard.testSelector" $root | fromYaml) (include "tpuguard.labels" $root | fromYaml) | toYaml | nindent 2 }}
 annotations:

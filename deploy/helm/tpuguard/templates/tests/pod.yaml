@@ -27,7 +27,7 @@ spec:
         - -c
         - {{ include "tpuguard.literal" (.Files.Get "files/check_agents.py") }}
       args:
-        - {{ .Release.Namespace | quote }}
+        - {{ include "tpuguard.namespace" . | quote }}
         - app.kubernetes.io/name=tpuguard,app.kubernetes.io/instance={{ .Release.Name }}
         - {{ include "tpuguard.scheme" . }}
       resources:
