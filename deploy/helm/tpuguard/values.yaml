@@ -17,7 +17,7 @@ imagePullSecrets: []
 # which the rules know the scrape job of an agent that has never answered.
 fullnameOverride: ""
 # The agents' namespace, which must exist. Empty means the release's. As a dependency of a chart that lives elsewhere,
-# set tpuguard, where tpuguard-job looks by default.
+# set tpuguard, where tpuguard-job looks by default. Then run `helm test` without --logs, which looks in the release's.
 namespaceOverride: ""
 
 # default: sees the processes that hold the chips, through the host's /proc.
