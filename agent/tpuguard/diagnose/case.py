@@ -1,12 +1,14 @@
 """What the logs have shown so far. Its memory is bounded, and it says when a bound was reached."""
 
-import dataclasses
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tpuguard.logs import sources
@@ -61,8 +63,17 @@ class Source(sources.Source):
     spans: dict[Origin, Span] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class Sighting:
+class Clocks(NamedTuple):
+    """The times in a line's text, each of which it may lack."""
+
+    # Seconds since boot.
+    uptime: float | None
+    # In an unknown zone, the seconds since midnight and the day of the year.
+    seconds: int | None
+    day: int | None
+
+
+class Sighting(Struct, frozen=True, dict=True):
     """A sign, with where and when it was seen."""
 
     sign: Sign
@@ -70,11 +81,11 @@ class Sighting:
     source: Source
     # The number of its entry in the source.
     position: int
-    # Seconds since boot, and in an unknown zone the seconds since midnight and the day of the year, if the
-    # line has them.
-    uptime: float | None
-    clock: int | None
-    day: int | None
+
+    @functools.cached_property
+    def clocks(self) -> Clocks:
+        """Found on demand, as most sightings are of other processes' kills and are never compared."""
+        return _clocks(self.sign.quote)
 
     @property
     def origin(self) -> Origin:
@@ -165,7 +176,7 @@ class Case:
             span.victim = None
         if not (ended or span.open_kill) and self.scope.has_time(step.entry) is not False:
             # Unless a victim follows, it is a failure that we cannot explain.
-            span.open_kill = dataclasses.replace(step, sign=Sign(Kind.NOT_UNDERSTOOD, step.sign.quote))
+            span.open_kill = replace(step, sign=Sign(Kind.NOT_UNDERSTOOD, step.sign.quote))
 
     def _new_span(self, source: Source, entry: Entry) -> Span | None:
         """None for an entry that is not wanted, or for which there is no room."""
@@ -204,7 +215,7 @@ class Case:
 
 def _sighting(source: Source, sign: Sign, entry: Entry) -> Sighting:
     small = replace(entry, text="", program=entry.program[:253])
-    return Sighting(sign, small, source, source.size, *_clocks(sign.quote))
+    return Sighting(sign, small, source, source.size)
 
 
 def _in_one_report(first: Sighting, last: Sighting) -> bool:
@@ -213,25 +224,26 @@ def _in_one_report(first: Sighting, last: Sighting) -> bool:
 
 def _seconds_between(first: Sighting, last: Sighting) -> Iterator[float]:
     """By each clock that both lines have."""
-    if first.uptime is not None and last.uptime is not None:
-        yield last.uptime - first.uptime
+    early, late = first.clocks, last.clocks
+    if early.uptime is not None and late.uptime is not None:
+        yield late.uptime - early.uptime
     if first.entry.time and last.entry.time:
         yield (last.entry.time - first.entry.time).total_seconds()
-    elif first.clock is not None and last.clock is not None:
-        yield last.clock - first.clock + ((last.day or 0) - (first.day or 0)) * 86_400
+    elif early.seconds is not None and late.seconds is not None:
+        yield late.seconds - early.seconds + ((late.day or 0) - (early.day or 0)) * 86_400
 
 
-def _clocks(line: str) -> tuple[float | None, int | None, int | None]:
+def _clocks(line: str) -> Clocks:
     uptime = float(found[1]) if (found := _UPTIME.search(line)) else None
     if not (clock := _CLOCK.search(line, 0, 60)):
-        return uptime, None, None
+        return Clocks(uptime, None, None)
     month, day, hours, minutes, seconds = clock.groups()
     since_midnight = (int(hours) * 60 + int(minutes)) * 60 + int(seconds)
     if not month:
-        return uptime, since_midnight, None
+        return Clocks(uptime, since_midnight, None)
     # The year is unknown, so it is taken to be a common one.
     first = date(2001, int(month) if month.isdecimal() else _MONTHS.index(month) + 1, 1)
-    return uptime, since_midnight, first.timetuple().tm_yday + int(day) - 1
+    return Clocks(uptime, since_midnight, (first - date(2001, 1, 1)).days + int(day))
 
 
 def _is_the_agents_log(path: str) -> bool:

@@ -6,9 +6,11 @@ a second.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from math import remainder
+
+from msgspec.structs import replace
 
 from tpuguard.diagnose.case import Sighting
 from tpuguard.logs.signs import AFTERMATH, CRASHES, Kind
@@ -99,9 +101,11 @@ def _belongs(new: Sighting, crash: Crash) -> bool:
 def _apart(one: Sighting, other: Sighting) -> float | None:
     """In seconds, by every clock that the two share. None if they share none."""
     times = [each.entry.time.timestamp() if each.entry.time else None for each in (one, other)]
-    pairs = [times, [one.uptime, other.uptime]]
-    if None in times and one.source is other.source and one.clock is not None and other.clock is not None:
+    ours, theirs = one.clocks, other.clocks
+    pairs = [times, [ours.uptime, theirs.uptime]]
+    same_clock = None in times and one.source is other.source
+    if same_clock and ours.seconds is not None and theirs.seconds is not None:
         # These clocks go round: once a year, or once a day where a line has no date.
-        days, period = (one.day - other.day, 365 * DAY) if one.day and other.day else (0, DAY)
-        pairs.append([remainder(days * DAY + one.clock - other.clock, period), 0])
+        days, period = (ours.day - theirs.day, 365 * DAY) if ours.day and theirs.day else (0, DAY)
+        pairs.append([remainder(days * DAY + ours.seconds - theirs.seconds, period), 0])
     return max((abs(a - b) for a, b in pairs if a is not None and b is not None), default=None)

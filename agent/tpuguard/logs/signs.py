@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import StrEnum, auto
+
+from msgspec import Struct
 
 from tpuguard.logs.entry import RESTART, Entry
 from tpuguard.model import alerts
@@ -41,8 +42,7 @@ AFTERMATH = "aftermath"
 INVOKER = "invoker"
 
 
-@dataclass(frozen=True, slots=True)
-class Sign:
+class Sign(Struct, frozen=True):
     kind: Kind
     # The line, cut down to the part that shows it.
     quote: str
@@ -70,15 +70,16 @@ _THEN = (
 )
 _CODE = r"(?i:exit(?:ed)?[\s_]?(?:with )?(?:code|status))\W{0,3}"
 _IN_A_REPORT = r"Kill process \d{1,9} \(AGENT|Comm: AGENT"
-# What is left of a report that has lost its first line.
-_REPORT_BODY = (
-    r"(?<![\"'|])(?:memory(?:\+swap)?: usage \d{1,20}kB, limit|Memory cgroup stats for|Tasks state \(memory"
-    r"|\[ pid \] uid tgid|oom-kill:constraint=)"
-)
-# Whoever invoked the killer, it may have chosen the vBAR agent, whose threads also have names of their own.
+# Every choice starts with a plain character, and only then looks behind itself or opens a group. That lets
+# `re` skip to those characters, which is several times faster than trying each choice at each place.
 _OOM_STEP = _pattern(
-    rf"(?P<invoker>[^\"'|]invoked oom-killer)|{_IN_A_REPORT}|{_REPORT_BODY}"
-    r"|(?P<victim>Killed process \d{1,9},? (?:UID \d{1,9}, )?\([^)]{1,64}\))"
+    r"Killed process \d{1,9},? (?:UID \d{1,9}, )?\([^)]{1,64}\)(?P<victim>)"
+    # Whoever invoked the killer, it may have chosen the vBAR agent, whose threads have names of their own.
+    rf"|invoked(?<=[^\"'|]invoked) oom-killer(?P<invoker>)|{_IN_A_REPORT}"
+    # These are what is left of a report that has lost its first line, unless a command quotes them.
+    r"|memory(?<![\"'|]memory)(?:\+swap)?: usage \d{1,20}kB, limit|Memory(?<![\"'|]Memory) cgroup stats for"
+    r"|Tasks(?<![\"'|]Tasks) state \(memory|\[(?<![\"'|]\[) pid \] uid tgid"
+    r"|oom(?<![\"'|]oom)-kill:constraint="
 )
 
 _BY_PID = (
@@ -143,8 +144,6 @@ _NAMELESS = re.compile(
 # A pasted command quotes what it searches for.
 _COMMAND = re.compile(r"(?:^|[\s/|])(?:[ez]?grep|findstr|gcloud|Select-String) |Payload[\w.]{0,30}(?::\S|=~)")
 _QUOTED = re.compile("\"[^\"]*\"|'[^']*'")
-# Serial payloads can spell out their line ends.
-_LINE_END = re.compile(r"[\r\n]+|(?:\\r)?\\n")
 _EXITS = {"OOMKilled": Kind.OOM_KILL, "Segfault": Kind.SEGFAULT}
 # How the kernel starts its commonest messages: at boot, of devices, networks and disks, and of processes.
 _KERNEL_WORDS = re.compile(
@@ -178,10 +177,10 @@ def may_be_in_a_report(text: str) -> bool:
 
 def oom_steps(text: str) -> Iterator[Sign]:
     """The lines that begin, continue or end a report of a lack of memory, whichever process they name."""
-    for line in (" ".join(line.split()) for line in _LINE_END.split(text)):
-        for step in _OOM_STEP.finditer(line):
-            kind = Kind.OOM_ENDED if step["victim"] else Kind.OOM_BEGUN
-            yield Sign(kind, _quote(line, step.start()), INVOKER if step["invoker"] else "")
+    for spaced in _lines(text):
+        for step in _OOM_STEP.finditer(line := " ".join(spaced.split())):
+            kind = Kind.OOM_ENDED if step.lastgroup == "victim" else Kind.OOM_BEGUN
+            yield Sign(kind, _quote(line, step.start()), INVOKER if step.lastgroup == "invoker" else "")
 
 
 def worth_a_look(text: str) -> bool:
@@ -211,7 +210,7 @@ def signs_in(entry: Entry, file_is_the_agents: bool = False) -> list[Sign]:
         return []
     lines = (
         " ".join(line.split())
-        for line in _LINE_END.split(entry.text)
+        for line in _lines(entry.text)
         if worth_a_look(line) or (by_agent and _FAILURE.search(line))
     )
     return [sign for line in lines for sign in _line_signs(line, by_agent)]
@@ -262,7 +261,16 @@ def _own_signs(entry: Entry) -> Iterator[Sign]:
         yield Sign(Kind.NOT_UNDERSTOOD, quote)
 
 
+def _lines(text: str) -> list[str]:
+    if "\\" in text:
+        # Serial payloads can spell out their line ends.
+        text = text.replace("\\r\\n", "\n").replace("\\n", "\n")
+    return text.replace("\r", "\n").split("\n")
+
+
 def _quote(line: str, around: int) -> str:
+    if len(line) <= LONGEST_QUOTE:
+        return line
     start = max(0, min(around - LONGEST_QUOTE // 2, len(line) - LONGEST_QUOTE))
     end = start + LONGEST_QUOTE
     return "..." * (start > 0) + line[start:end] + "..." * (end < len(line))
