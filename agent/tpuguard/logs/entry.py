@@ -99,4 +99,6 @@ def absolute_time(text: str) -> datetime | None:
         time = datetime.fromisoformat(spelt)
     except ValueError:
         return None
-    return time.astimezone(UTC) if time.tzinfo and 1970 <= time.year < 9000 else None
+    if not (time.tzinfo and 1970 <= time.year < 9000):
+        return None
+    return time if time.tzinfo is UTC else time.astimezone(UTC)

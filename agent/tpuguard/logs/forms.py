@@ -6,7 +6,6 @@ as plain lines, so no text is ever passed over.
 
 import csv
 import functools
-import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -67,20 +66,19 @@ class _Reader:
         while cursor.fill():
             if self._table and self._read_rows(*self._table):
                 continue
-            start = cursor.at, cursor.line
+            at, number = cursor.at, cursor.line
             line = cursor.take_line()
             stamp = STAMP.match(line)
             # A parser may look far ahead before it fails, so after many failures only lines are read.
             if not stamp and not line.isspace() and not self._source.too_damaged:
-                after, (cursor.at, cursor.line) = (cursor.at, cursor.line), start
+                after = cursor.at, cursor.line
+                cursor.at, cursor.line = at, number
                 if self._read_json() or self._read_yaml() or self._read_header(line):
                     continue
                 cursor.at, cursor.line = after
             if len(line) == LONGEST_ENTRY:
-                self._source.note(
-                    f"line {start[1]} is over {LONGEST_ENTRY >> 20} MiB, and was read in pieces"
-                )
-            add_line(line, start[1], stamp)
+                self._source.note(f"line {number} is over {LONGEST_ENTRY >> 20} MiB, and was read in pieces")
+            add_line(line, number, stamp)
         self._lines.close()
         if self._in_yaml_list:
             self._source.note("its list of items is cut off")
@@ -176,6 +174,7 @@ class _Reader:
     def _read_rows(self, delimiter: str, roles: list[str]) -> bool:
         cursor, moved = self._cursor, False
         rows = csv.reader(iter(cursor.take_line, ""), delimiter=delimiter, strict=True)
+        columns = [(role, column) for column, role in enumerate(roles) if role]
         while cursor.fill() and not self._source.too_damaged:
             at, line = cursor.at, cursor.line
             try:
@@ -183,8 +182,9 @@ class _Reader:
             except csv.Error:
                 row = []
             raw = cursor.text[at : cursor.at]
-            filled = dict(itertools.compress(zip(roles, row, strict=False), row))
-            entry = len(row) == len(roles) and from_fields(filled, line, raw, row)
+            entry = len(row) == len(roles) and from_fields(
+                {role: row[column] for role, column in columns if row[column]}, line, raw, row
+            )
             if not entry or (not entry.time and _header(raw)):
                 if cursor.line > line + 1:
                     self._source.note(f"a quote in the CSV at line {line} is left open")

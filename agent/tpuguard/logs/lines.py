@@ -18,16 +18,17 @@ LONGEST_JOINED = 2**13
 LONGEST_STAMP = 500
 
 # What comes before the message. A line without it may be the rest of the line before.
+# Optional groups are written as (x|), which `re` matches much faster than (x)?.
 STAMP = re.compile(
-    r"""[ \t]*(?:[\w./-]{1,200}+:(?:\d{1,9}:)?)??               # grep's file and line number
-    (?:\[pod/[^/\]]+/(?P<container>[^\]]+)\]\ )?     # kubectl logs --prefix
+    r"""[ \t]*(?:|[\w./-]{1,200}+:(?:\d{1,9}:|))             # grep's file and line number
+    (?:\[pod/[^/\]]+/(?P<container>[^\]]+)\]\ |)     # kubectl logs --prefix
     (?:(?=\d)|<\d+>(?:1\ )?|[a-z]+\ *:[a-z]+\ *:\ |[A-Z]{4,9}\ +|)  # a priority, or the Explorer's severity
-    (?:\[?(?:[A-Z][a-z]{2}\ )?
-        (?P<iso>\d{4}[-/]\d\d[-/]\d\d[T\ ]\d\d:\d\d:\d\d(?:[.,]\d+)?
-          (?:Z|\ ?[+-]\d\d:?\d\d|\ [A-Z]{2,3}[TC]\b)?)\]?
+    (?:\[?(?:[A-Z][a-z]{2}\ |)
+        (?P<iso>\d{4}[-/]\d\d[-/]\d\d[T\ ]\d\d:\d\d:\d\d(?:[.,]\d+|)
+          (?:Z|\ ?[+-]\d\d:?\d\d|\ [A-Z]{2,3}[TC]\b|))\]?
       |(?P<dmesg>\[[\ +]*\d+\.\d{6}\]                          # seconds since boot, then dmesg -T and -H
         |\[[A-Z]\w\w\ [A-Z]\w\w\ [\ \d]\d\ [\d:]{8}\ \d{4}\]|\[\w{3}[\ \d]\d\ \d\d:\d\d\])
-      |[A-Z][a-z]{2}\ +\d+\ \d\d:\d\d:\d\d(?:\.\d+)?           # syslog, which has no year or zone
+      |[A-Z][a-z]{2}\ +\d+\ \d\d:\d\d:\d\d(?:\.\d+|)           # syslog, which has no year or zone
       |(?P<unix>\d{10}\.\d{6})(?=\ )                           # journalctl -o short-unix
       |[IWEF]\d{4}\ \d\d:\d\d:\d\d\S*                          # glog
       |(?=\d\d:\d\d:\d\dZ\ )                                   # tpuguard's own, on a terminal
@@ -37,7 +38,7 @@ STAMP = re.compile(
       |(?P<labels>(?:\[(?:resource\.)?labels\.[^\]]+\]\ ?)+)   # a copy from the Logs Explorer
       # Only these tags, lest the first word of a message be taken for a node and its line be left out.
       |(?!(?:info|warn|warning|error|fatal)\ )(?P<host>[a-z0-9][\w.-]*)\ (?P<tag>kernel|[\w.@-]+\[\d+\]):\ ?
-    )?(?P<uptime>\[\ *\d+\.\d{6}\])?""",
+    |)(?:(?P<uptime>\[\ *\d+\.\d{6}\])|)""",
     re.VERBOSE,
 )
 _LABEL = re.compile(r"(instanceId|containerName|nodeName|resource_name)\W+([\w.-]+)")
@@ -132,6 +133,7 @@ class Lines:
             self._emit(self._description.row(line, number))
             return
         container, time, dmesg, unix, stream, _, labels, host, tag, uptime = stamp.groups("")
+        start = stamp.end()
         entry = Entry(line, number, True, absolute_time(time.replace("/", "-")) if time else None)
         if unix:
             entry.time = datetime.fromtimestamp(float(unix), UTC)
@@ -142,7 +144,7 @@ class Lines:
             entry.node, entry.program = "" if host == "localhost" else host, tag
             entry.sees_crashes = (
                 bool(_SYSTEM_TIME.match(time) and (uptime or _MACHINE.match(host)))
-                or in_the_kernels_words(line, stamp.end())
+                or in_the_kernels_words(line, start)
                 if tag == "kernel"
                 else tag == "systemd[1]" and bool(AGENT.search(line))
             )
@@ -150,7 +152,7 @@ class Lines:
             # Only dmesg puts a comma before the microseconds of an ISO time.
             like_dmesg = bool(dmesg or uptime or time[19:27:7] == ",+")
             entry.program = container
-            entry.sees_crashes = like_dmesg and in_the_kernels_words(line, stamp.end())
+            entry.sees_crashes = like_dmesg and in_the_kernels_words(line, start)
         if container or stream:
             # A container may print some of the kernel's log, but nothing says that it printed all.
             entry.sees_crashes = False
@@ -159,7 +161,7 @@ class Lines:
             entry.instance_id, entry.program = found.get("instanceId", ""), found.get("containerName", "")
             entry.sees_crashes &= not entry.program
             entry.node = found.get("nodeName") or found.get("resource_name", "")
-        if line.startswith("Z ", (start := stamp.end()) + 8):
+        if line.startswith("Z ", start + 8):
             from_own_line(entry, line[start:])
         elif "{" in line and (brace := line.find('{"', start)) >= 0:
             for inner in _with_record(entry, line[brace:], brace == start):

@@ -47,7 +47,7 @@ _ROLES = {name: role for role, names in _FIELDS.items() for name in names.split(
 # Cloud Logging, Event exporters and watches put the record that matters under one of these.
 _WRAPPERS = re.compile("^(?:jsonpayload|body|object|event(?!time$|$))+")
 # Only the log's own name counts, and not its project's. The kernel writes to the first serial port.
-_KERNEL_LOG = re.compile(r"(?:^|/logs/)(?:serialconsole(?!.*port_[2-4])|kern(?:el|\.log)?$)")
+_KERNEL_LOG = re.compile(r"(?:(?s:.*)/logs/|)(?:serialconsole(?!.*port_[2-4])|kern(?:el|\.log)?$)")
 _UPTIME = re.compile(r"\[ *\d+\.\d{6}\]")
 _EXIT_FIELD = re.compile("OOMKilled|[Ee]xit_?[Cc]ode")
 _NAME = re.compile(r"[\w.-]{1,253}")
@@ -85,7 +85,7 @@ def from_fields(fields: Mapping[str, str], line: int, raw: str, record: object) 
         entry.time, entry.recognised = datetime.fromtimestamp(int(fields["micros"]) / 1e6, UTC), True
         entry.sees_crashes = entry.program == "systemd" and bool(AGENT.search(text))
     # journald's transport says who wrote a line. An export that leaves it out still has the writer's name.
-    if _KERNEL_LOG.search(get("log", entry.program if "micros" in fields else "")):
+    if _KERNEL_LOG.match(get("log", entry.program if "micros" in fields else "")):
         entry.recognised = entry.sees_crashes = True
     elif entry.program == "kernel" or (
         not entry.program and (_UPTIME.match(text) or (instance and "log" not in fields))
