@@ -156,10 +156,17 @@ VICTIM = "kernel: Killed process 7 (python3) total-vm:1kB"
         ([*(f"1 {line}" for line in BODY), f"2 {VICTIM}"], "no-evidence"),
         ([f"1 {BEGUN}", *(f"2 {line}" for line in BODY), f"2 {VICTIM}"], "no-evidence"),
         ([f"1 {BEGUN}", f"2 {VICTIM}", f"9 {BODY[0]}"], "inconclusive"),
+        ([f"1 {BEGUN}", f"2 {VICTIM}", f"200 {VICTIM}", f"400 {VICTIM}"], "no-evidence"),
     ],
 )
 def test_a_report_needs_its_own_victim_in_either_order(lines, expected):
     assert [verdict(CLEAN + journal(*each).encode()) for each in (lines, lines[::-1])] == [expected] * 2
+
+
+@pytest.mark.parametrize("word", ["limit", "stats", "state"])
+def test_a_report_is_seen_though_a_terminal_broke_its_line(word):
+    broken = journal(*(f"1 {line}" for line in BODY if word in line)).replace(f" {word}", f"\n{word}")
+    assert verdict(CLEAN + broken.encode()) == "inconclusive"
 
 
 def test_another_nodes_victim_does_not_end_a_report(save):

@@ -20,6 +20,7 @@ from tpuguard.logs.signs import (
     Sign,
     may_be_in_a_report,
     oom_steps,
+    plainly_names_a_victim,
     signs_in,
     worth_a_look,
 )
@@ -54,6 +55,8 @@ class Span:
     # been seen yet, as in an export that runs newest first.
     open_kill: "Sighting | None" = None
     victim: "Sighting | None" = None
+    # The entry of a later victim. Only the last one can matter, so it is not parsed until a report begins.
+    put_off: Entry | None = None
 
 
 @dataclass(eq=False)
@@ -150,9 +153,14 @@ class Case:
                     self._keep(span, _sighting(source, sign, entry))
                 else:
                     self.left_out += sign.kind is not Kind.COLLECTOR
-        if span and in_a_report:
-            for sign in oom_steps(entry.text):
-                self._follow_report(span, _sighting(source, sign, entry))
+        if span and (in_a_report or "Killed" in entry.text):
+            if not (in_a_report or span.open_kill) and plainly_names_a_victim(entry.text):
+                span.put_off = entry
+                return
+            for each in filter(None, (span.put_off, entry)):
+                for sign in oom_steps(each.text):
+                    self._follow_report(span, _sighting(source, sign, each))
+            span.put_off = None
 
     def _follow_report(self, span: Span, step: Sighting) -> None:
         """A victim ends only its own report: the one of that node which began last, and not long before."""

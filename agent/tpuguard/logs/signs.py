@@ -73,14 +73,15 @@ _IN_A_REPORT = r"Kill process \d{1,9} \(AGENT|Comm: AGENT"
 # Every choice starts with a plain character, and only then looks behind itself or opens a group. That lets
 # `re` skip to those characters, which is several times faster than trying each choice at each place.
 _OOM_STEP = _pattern(
-    r"Killed process \d{1,9},? (?:UID \d{1,9}, )?\([^)]{1,64}\)(?P<victim>)"
     # Whoever invoked the killer, it may have chosen the vBAR agent, whose threads have names of their own.
-    rf"|invoked(?<=[^\"'|]invoked) oom-killer(?P<invoker>)|{_IN_A_REPORT}"
+    rf"invoked(?<=[^\"'|]invoked) oom-killer(?P<invoker>)|{_IN_A_REPORT}"
+    r"|Killed process \d{1,9},? (?:UID \d{1,9}, )?\([^)]{1,64}\)(?P<victim>)"
     # These are what is left of a report that has lost its first line, unless a command quotes them.
     r"|memory(?<![\"'|]memory)(?:\+swap)?: usage \d{1,20}kB, limit|Memory(?<![\"'|]Memory) cgroup stats for"
     r"|Tasks(?<![\"'|]Tasks) state \(memory|\[(?<![\"'|]\[) pid \] uid tgid"
     r"|oom(?<![\"'|]oom)-kill:constraint="
 )
+_PLAIN_VICTIM = re.compile(r"Killed process [0-9]{1,9} \([\w.:/-]{1,64}\)")
 
 _BY_PID = (
     # Not "Kill process" or "invoked oom-killer", which may name another process than the one that dies.
@@ -150,11 +151,11 @@ _KERNEL_WORDS = re.compile(
     r"\s*(?:\[[ +TC\d.]{1,20}\] ?){0,3}(?:"
     r"Linux version \d|(?:Kernel c|C)ommand line: BOOT_IMAGE|BIOS-e820: |ACPI: "
     r"|systemd(?:-journald)?\[\d+\]: "
-    r"|[\w-]{1,30} [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d[: ]|VFIO - |EXT4-fs |XFS \(|overlayfs: "
+    r"|[\w-]{1,30}+ [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d[: ]|VFIO - |EXT4-fs |XFS \(|overlayfs: "
     r"|(?:device )?(?:eth\d|ens\d|veth|cni\d|cbr\d|docker\d|lxc|cali|gke)\w*:? "
     r"(?:link|port \d|renamed|entered|left)|IPv6: ADDRCONF|IPVS: |NET: Registered|TCP: request_sock"
     r"|audit: type=|kauditd_printk_skb|LoadPin: |oom-kill:|oom_reaper: "
-    r"|(?:Memory cgroup o|O)ut of memory: Kill|\S{1,15} invoked oom-killer|\S{1,15}\[\d+\]: segfault at)"
+    r"|(?:Memory cgroup o|O)ut of memory: Kill|\S{1,15}+ invoked oom-killer|\S{1,15}\[\d+\]: segfault at)"
 )
 
 
@@ -164,15 +165,16 @@ def in_the_kernels_words(text: str, start: int = 0) -> bool:
 
 
 def may_be_in_a_report(text: str) -> bool:
-    """A quick test that every line of `oom_steps` passes, unless it names the vBAR agent."""
-    return (
-        "oom-kill" in text
-        or "Killed" in text
-        or "kB, limit" in text
-        or "cgroup stats" in text
-        or "Tasks state" in text
-        or "tgid" in text
-    )
+    """A quick test that every line before a report's victim passes, unless it names the vBAR agent.
+
+    No word here has a space, which a broken line could lose.
+    """
+    return "oom-kill" in text or "limit" in text or "stats" in text or "Tasks" in text or "tgid" in text
+
+
+def plainly_names_a_victim(text: str) -> bool:
+    """Whether the text is short, and `oom_steps` is sure to find a victim in it."""
+    return len(text) <= LONGEST_QUOTE and bool(_PLAIN_VICTIM.search(text))
 
 
 def oom_steps(text: str) -> Iterator[Sign]:
