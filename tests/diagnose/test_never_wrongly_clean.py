@@ -181,6 +181,8 @@ STEP = "step 1 loss 2.3"
     "log",
     [
         *(FORMS[form]([record(STEP)]) for form in FORMS if "dmesg" in form or "serial" in form),
+        "[  123.456789] calibration: entered phase 2\n",
+        "[  123.456789] gke link ok\n",
         "Jan  2 12:00:00 rank0 kernel: fused_attention ready\n",
         "2026-03-14T09:31:07+00:00 worker-0 kernel: compiled matmul\n",
         "2026-03-14 09:31:07 UTC rank0 kernel: compiled matmul\n",
@@ -203,6 +205,11 @@ def test_a_jobs_log_that_looks_like_the_kernels_rules_nothing_out(save, log):
 @pytest.mark.parametrize("start", ["gke-tpu-a1 kernel:", "t1v-n-1a-w-0 kernel:", "vm kernel: [ 12.000001]"])
 def test_a_machines_name_or_the_kernels_stamp_vouches_for_a_rare_message(start):
     assert verdict(f"Jan  2 12:00:00 {start} hrtimer: interrupt took 9 ns\n".encode()) == "no-evidence"
+
+
+@pytest.mark.parametrize("device", ["cali3f1a9c07b2e", "gke7d20c4e91ab", "lxc_health"])
+def test_a_pods_network_device_shows_that_a_log_is_the_kernels(device):
+    assert verdict(f"[ 12.000001] {device}: renamed from eth0\n".encode()) == "no-evidence"
 
 
 def test_the_serial_console_is_known_by_its_name_whatever_it_says():

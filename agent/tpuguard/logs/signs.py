@@ -152,7 +152,7 @@ _KERNEL_WORDS = re.compile(
     r"Linux version \d|(?:Kernel c|C)ommand line: BOOT_IMAGE|BIOS-e820: |ACPI: "
     r"|systemd(?:-journald)?\[\d+\]: "
     r"|[\w-]{1,30}+ [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d[: ]|VFIO - |EXT4-fs |XFS \(|overlayfs: "
-    r"|(?:device )?(?:eth\d|ens\d|veth|cni\d|cbr\d|docker\d|lxc|cali|gke)\w*:? "
+    r"|(?:device )?(?:eth\d|ens\d|veth|cni\d|cbr\d|docker\d|lxc|(?:cali|gke)[0-9a-f]{4})\w*:? "
     r"(?:link|port \d|renamed|entered|left)|IPv6: ADDRCONF|IPVS: |NET: Registered|TCP: request_sock"
     r"|audit: type=|kauditd_printk_skb|LoadPin: |oom-kill:|oom_reaper: "
     r"|(?:Memory cgroup o|O)ut of memory: Kill|\S{1,15}+ invoked oom-killer|\S{1,15}\[\d+\]: segfault at)"
