@@ -169,6 +169,7 @@ def one_pod_cannot_mount_its_volume(job: Job) -> Truth:
 @kind(NOT_RAY)
 def one_pod_fails_its_liveness_probe(job: Job) -> Truth:
     job.run()
+    job.tell(job.victim, job.time, "Unhealthy", "Liveness probe failed: connection refused")
     job.tell(
         job.victim, job.time, "Killing", f"Container {pods.MAIN} failed liveness probe, will be restarted"
     )

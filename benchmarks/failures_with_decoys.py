@@ -1,6 +1,7 @@
 """Kinds in which something draws the eye to a host that has no part in the cause."""
 
-from benchmarks.failure_kinds import BATCH, NOT_RAY, Truth, ends, goes_down, kind, one_dies
+from benchmarks import mock_pods as pods
+from benchmarks.failure_kinds import BATCH, NOT_RAY, Truth, all_hang, crash, ends, goes_down, kind, one_dies
 from benchmarks.mock_cluster import Node
 from benchmarks.mock_job import Ending, Job
 from tpuguard.slice.causes import Cause
@@ -80,7 +81,56 @@ def the_kernel_killed_a_stranger_minutes_before_a_bug(job: Job) -> Truth:
     return all_meet_a_bug(job)
 
 
+@kind(NOT_RAY, needs_agents=True)
+def a_vbar_agent_crashed_harmlessly_before_an_error(job: Job) -> Truth:
+    crash(bystander(job), job.run())
+    job.wait(40, 290)
+    return one_dies(job, 1)
+
+
+@kind(NOT_RAY, needs_agents=True)
+def a_vbar_agent_crashed_harmlessly_minutes_before_a_bug(job: Job) -> Truth:
+    crash(bystander(job), job.run())
+    job.wait(120, 290)
+    return all_meet_a_bug(job)
+
+
 # With it.
+
+
+@kind(needs_agents=True)
+def one_agent_is_down_as_another_host_hangs_the_job(job: Job) -> Truth:
+    job.run()
+    bystander(job).agent_answers = False
+    all_hang(job, job.workers)
+    return Truth(Cause.POD, [job.victim.node])
+
+
+@kind(BATCH, least_hosts=4)
+def the_peers_of_a_deadlocked_process_give_up_one_by_one(job: Job) -> Truth:
+    job.patient = True
+    job.run()
+    first, *rest = job.chance.sample(job.others, len(job.others))
+    later, spread = job.time + job.chance.uniform(10, 100), job.chance.choice((4, 30))
+    job.fail({first: job.time} | {pod: job.soon(spread, later) for pod in rest})
+    return Truth(Cause.POD, [job.victim.node])
+
+
+@kind(NOT_RAY)
+def every_pod_fails_its_probe_in_its_own_time(job: Job) -> Truth:
+    """The program stalls everywhere. Each kubelet probes at its own moments, and kills at the third miss."""
+    job.run()
+    period = job.chance.choice((10, 30, 120))
+    kills = {pod: job.time + job.chance.uniform(2, 3) * period for pod in job.workers}
+    job.fail(
+        {pod: time + pods.GRACE for pod, time in kills.items()}, end=lambda pod, t: job.exit(pod, t, 137)
+    )
+    for pod, time in kills.items():
+        deleted_at = next((t for t, item in pod.versions if "deletionTimestamp" in item["metadata"]), time)
+        job.tell(pod, time - 2 * period, "Unhealthy", "Liveness probe failed: no step was taken")
+        if time <= deleted_at:
+            job.tell(pod, time, "Killing", f"Container {pods.MAIN} failed liveness probe, will be restarted")
+    return Truth(Cause.PROGRAM)
 
 
 @kind(NOT_RAY, needs_agents=True, least_hosts=4)
@@ -161,4 +211,13 @@ def an_agent_is_replaced_after_a_bug(job: Job) -> Truth:
     job.run()
     truth = all_meet_a_bug(job)
     bystander(job).agent_since = job.wait(60, 300)
+    return truth
+
+
+@kind(BATCH, needs_agents=True, least_hosts=4)
+def the_agent_that_saw_the_cause_is_replaced(job: Job) -> Truth:
+    ends(job, Ending.DELETED)
+    job.run()
+    truth = one_dies(job, 137, "OOMKilled")
+    job.victim.node.agent_since = job.wait(60, 300)
     return truth

@@ -187,7 +187,8 @@ class Cluster(Access):
             | {"kind": str(event.kind)}
             for event in kept
         ]
-        return {"version": 1, "time": _exactly(self.now), "incomplete": [], "events": written}
+        times = {"time": _exactly(self.now), "began": _exactly(max(0, node.agent_since))}
+        return {"version": 1, **times, "incomplete": [], "events": written}
 
     def _seen_of_pods(self, node: Node) -> Iterator[Event]:
         """As exporter/history/events.py records them."""

@@ -49,7 +49,7 @@ class Job:
         self, cluster: Cluster, shape: Shape, chance: Random, time: float, name: str = "llama"
     ) -> None:
         self.cluster, self.shape, self.chance, self.time = cluster, shape, chance, time
-        self.id, self.attempt = JobId(NAMESPACE, shape.kind, name), -1
+        self.id, self.attempt, self.created = JobId(NAMESPACE, shape.kind, name), -1, pods.stamp(time)
         self.nodes = [
             cluster.add_node(
                 f"{name}-tpu-{number}-{self._suffix()}",
@@ -287,7 +287,7 @@ class Job:
     def _record(self, condition: dict[str, str]) -> None:
         if self.shape.kind in (JOB, JOBSET):
             self.cluster.objects[f"{self.shape.kind.lower()}s"] = {
-                "metadata": {"namespace": NAMESPACE, "name": self.id.name},
+                "metadata": {"namespace": NAMESPACE, "name": self.id.name, "creationTimestamp": self.created},
                 "status": {"conditions": [condition | {"status": "True"}] * bool(condition)},
             }
 
