@@ -16,10 +16,19 @@ AT_WORST = {
     # A bug on all hosts can also leave one running until it is stopped.
     "one_process_deadlocks_and_the_rest_time_out": {Cause.PROGRAM, Cause.UNKNOWN},
     "one_peer_of_a_deadlocked_process_aborts_first": {Cause.PROGRAM, Cause.UNKNOWN},
+    "the_peers_of_a_deadlocked_process_give_up_one_by_one": {Cause.PROGRAM, Cause.UNKNOWN},
+    # Without Events, one pod's kill may be only the first of many for their probes.
+    "one_pod_fails_its_liveness_probe": {Cause.UNKNOWN},
+    "every_pod_fails_its_probe_in_its_own_time": {Cause.UNKNOWN},
+    # An error within the heartbeat's timeout may still be the crash's doing.
+    "a_vbar_agent_crashed_harmlessly_before_an_error": {Cause.UNKNOWN},
     # Nothing points to the faulty host.
+    "one_agent_is_down_as_another_host_hangs_the_job": {Cause.UNKNOWN},
     "the_one_worker_that_reports_a_slice_error_exits_first": {Cause.UNKNOWN},
     # A pod of which nothing is on record may have been the first to fail.
     "one_agent_is_down_as_a_bug_hits_every_host": {Cause.UNKNOWN},
+    "an_agent_is_replaced_after_a_bug": {Cause.UNKNOWN},
+    "the_agent_that_saw_the_cause_is_replaced": {Cause.UNKNOWN},
     "a_node_is_scaled_down_after_a_bug": {Cause.UNKNOWN},
     "a_node_is_upgraded_after_an_error": {Cause.UNKNOWN},
     "a_node_dies_and_is_deleted": {Cause.UNKNOWN},
@@ -29,11 +38,7 @@ every_kind = pytest.mark.parametrize("failure", KINDS, ids=lambda failure: failu
 
 
 @every_kind
-def test_the_cause_and_the_first_suspect_are_right(failure, request):
-    if failure.name == "a_restart_is_too_slow_for_the_queue":
-        request.applymarker(
-            pytest.mark.xfail(reason="It names the pod that caused the restart.", strict=True)
-        )
+def test_the_cause_and_the_first_suspect_are_right(failure):
     for seed in WITH_AGENTS:
         result = play(failure, seed)
         right = {(result.truth.cause, node.name) for node in result.truth.suspects}
@@ -69,3 +74,21 @@ def test_no_decoy_is_blamed_at_any_timing(failure):
 def test_a_rare_timing_blames_no_healthy_host(name, seed):
     result = play(next(each for each in KINDS if each.name == name), seed)
     assert result.score is not Score.INNOCENT, result.summary
+
+
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        ("one_pod_fails_its_liveness_probe", 0),
+        ("every_pod_fails_its_probe_in_its_own_time", 2),
+        ("a_vbar_agent_crashed_harmlessly_before_an_error", 0),
+        ("the_vbar_agent_runs_out_of_memory", 72),
+        ("a_node_dies_and_is_deleted", 0),
+        ("its_queue_takes_the_quota_back", 3),
+        ("one_slow_image_pull_keeps_restarting_the_group", 6),
+        ("one_pod_out_of_memory", 6),
+    ],
+)
+def test_little_evidence_is_enough_where_it_tells(name, seed):
+    result = play(next(each for each in KINDS if each.name == name), seed)
+    assert result.score is Score.RIGHT, result.summary

@@ -143,6 +143,20 @@ def test_no_host_is_blamed_for_a_plain_error_while_anothers_log_is_missing(world
     assert "has 3 of the 4 nodes" in report["notes"][0]
 
 
+@pytest.mark.parametrize("flags", [("llama",), ("--pool=pool-a",)])
+def test_a_host_that_logged_only_alerts_is_judged_with_its_pool(world, ask, root, flags):
+    world.missing_vbar_agent(BAD)
+    assert '"History"' not in plain(world, [BAD])
+    (path := root / "log").write_text(plain(world))
+    report = ask(*flags, "--from-logs", path)
+    assert (report["hosts"], report["suspects"][0]["node"], report["notes"][1:]) == (4, BAD, [])
+
+    path.write_text(plain(world).replace(BAD, "gke-tpu-b-02"))
+    report = ask(*flags, "--from-logs", path)
+    assert report["suspects"] == []
+    assert any("gke-tpu-b-02 name no pool or job" in note for note in report["notes"])
+
+
 @pytest.mark.parametrize(
     ("text", "name", "words"),
     [("", "llama", "it is empty"), ("loss 0.3\n", "llama", "have no line"), (None, "lama", "jobset/llama")],

@@ -291,6 +291,56 @@ def test_a_hang_alone_blames_nobody_and_is_not_called_healthy(cluster, run):
     assert "a and 3 more hosts had JobHung" in output
 
 
+@pytest.mark.parametrize(
+    ("failure", "hung_at", "suspects"),
+    [("hang", 2990, ["c"]), ("hang", 2900, []), ((503, "connection refused"), 2990, [])],
+)
+def test_a_silent_host_explains_a_hang_only_while_it_may_be_dead(cluster, ask, failure, hung_at, suspects):
+    cluster.hosts["c"].failure = failure
+    cluster.hosts["c"].node["status"]["conditions"][0]["lastTransitionTime"] = at(-9000)
+    for name in "abd":
+        alert(cluster, name, "JobHung", hung_at)
+    report = ask("llama", "--timeout=1s")
+    assert [node for node, _, _ in named(report)] == suspects
+    if not suspects:
+        assert report["verdict"]["summary"].endswith("no agent can say what happened on c.")
+        assert "reported a hang" in ask("--pool=pool-a", "--timeout=1s")["verdict"]["summary"]
+
+
+@pytest.mark.parametrize(("began", "cause"), [(-100, "pod"), (2950, "unknown")])
+def test_an_agent_that_is_newer_than_the_failure_does_not_clear_its_host(cluster, ask, began, cause):
+    end(cluster, "a", 2800)
+    pod = {"namespace": "ml", "job_kind": "JobSet", "job_name": "llama"}
+    note(cluster, "a", 2800, "pod_failed", pod="llama-a", exit_code=1, reason="Error", **pod)
+    for name in "bd":
+        note(cluster, name, 2804, "pod_stopped", pod=f"llama-{name}", reason="Deleted", **pod)
+    end(cluster, "bcd", 2805)
+    for host in cluster.hosts.values():
+        host.job_pod = None
+    history = cluster.hosts["c"].history
+    history |= {
+        "began": at(began),
+        "events": [each for each in history["events"] if each["time"] > at(began)],
+    }
+    report = ask("llama")
+    assert (report["verdict"]["cause"], report["hosts"]) == (cause, 4)
+    assert any("The history of c is not whole" in each for each in report["notes"]) == (cause == "unknown")
+
+
+@pytest.mark.parametrize(
+    ("then", "first"), [("JobHung", "a"), ("SliceError", "a"), ("names", "c"), ("exits", "c")]
+)
+def test_a_crash_of_minutes_ago_explains_only_a_wait(cluster, ask, then, first):
+    crash(cluster, "a", 2700)
+    if then == "exits":
+        fail(cluster, "c", 2900)
+    elif then == "names":
+        alert(cluster, "b", "SliceError", 2900, "It lost the session from worker llama-c.llama:8471")
+    else:
+        alert(cluster, "b", then, 2900)
+    assert named(ask("llama"))[0][0] == first
+
+
 def test_noise_and_checkpoints_make_no_straggler(cluster, ask):
     add(cluster, "efghijklmnop")
     for seed in range(8):

@@ -58,7 +58,9 @@ def _begins_anew(arrival: Fact, attempt: Attempt, pools: Mapping[str, str], size
 def _is_a_late_end(fact: Fact, attempt: Attempt) -> bool:
     """Whether it is the last of the attempt before this one."""
     is_early = fact.time - attempt.start <= _LATE_LEAVER and fact.node not in attempt.came
-    return is_early and (is_an_end(fact) or fact.sign.part in (Part.ECHO, Part.STOP))
+    # A suspension comes before the stops that it causes, so it is never late.
+    is_of_an_end = is_an_end(fact) or fact.sign.part in (Part.ECHO, Part.STOP)
+    return is_early and is_of_an_end and fact.sign is not causes.SUSPENDED
 
 
 def attempts_of(facts: Sequence[Fact], hosts: Sequence[Host]) -> list[Attempt]:

@@ -97,6 +97,8 @@ class Sign:
     late: float = 0.0
     # A job can live with it, so it does not explain what went wrong much later.
     survivable: bool = False
+    # A pod that only waits for another can show it too, so it singles a pod out only if no other has it.
+    spreads: bool = False
     weight: Weight = Weight.FAULT
 
     def __post_init__(self) -> None:
@@ -155,7 +157,7 @@ OF_ALERTS |= {
     }.items()
 }
 PROBE_FAILED = Sign("ProbeFailed", OWN, POD, "failed a probe, and got killed for it",
-    *_SEE_POD, PROGRAM, hurts=True)
+    *_SEE_POD, PROGRAM, hurts=True, spreads=True)
 SIGNAL = Sign("Segfault", OWN, POD, "died of a fatal signal (code {detail})",
     if_alike=PROGRAM, hurts=True, late=2)
 BLOCKED = Sign("CannotStart", OWN, POD, "could not start ({detail})", *_SEE_POD, NEVER_STARTED)
@@ -202,6 +204,7 @@ NO_CHIPS_OFFERED = Sign("NoAllocatableChips", CONTEXT, HOST, "offered too few ch
 PRESSURE = Sign("NodePressure", CONTEXT, HOST, "took no pod, being short of resources ({detail})", *_SEE_NODE)
 CORDONED = Sign("Cordoned", CONTEXT, INTERRUPTED, "took no pod, being cordoned", *_SEE_NODE)
 
+PROBE_MISSED = Sign("ProbeFailed", MARK, POD, "missed a probe", *_SEE_POD)
 STARTED = Sign("Started", MARK, NONE, "started")
 OPENED = Sign("Opened", MARK, NONE, "opened its chips")
 PENDING = Sign("Pending", MARK, NEVER_STARTED, "did not get as far as starting", *_SEE_POD)

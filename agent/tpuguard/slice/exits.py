@@ -12,6 +12,7 @@ from tpuguard.slice.causes import SIGNS, Cause, Part
 from tpuguard.slice.fact import NEVER, Fact
 from tpuguard.slice.faults import blame
 from tpuguard.slice.incident import (
+    ABORTED,
     CLEAR_LEAD,
     INCIDENT_GAP,
     MINUTE,
@@ -21,6 +22,7 @@ from tpuguard.slice.incident import (
     may_have_gone_first,
     one_each,
 )
+from tpuguard.slice.names import some_of
 
 # An error is dated by its container's exit, which can come this long after the others were stopped for it.
 _SLOW_TO_EXIT = timedelta(seconds=5)
@@ -28,8 +30,6 @@ _SLOW_TO_EXIT = timedelta(seconds=5)
 _REASON_FOLLOWS = timedelta(minutes=2)
 # For how many seconds jax.distributed.initialize waits for every process, by default.
 _JOIN_TIMEOUT = 300
-# The exit code of SIGABRT, with which JAX ends a process that has lost a peer or timed out.
-_ABORTED = "134"
 
 
 def ended_unseen(incident: Incident) -> Outcome | None:
@@ -42,6 +42,8 @@ def ended_unseen(incident: Incident) -> Outcome | None:
     stopped = {fact.pod for fact in incident.of(Part.STOP)}
     accounted = stopped | {pod.name for pod in pods} | {fact.pod for fact in attempt.facts if is_an_end(fact)}
     rest = one_each(f for f in attempt.facts if f.sign is causes.STARTED and f.pod not in accounted)
+    # The Event of a start expires while its pod runs, and then only the pod's host is known.
+    rest = rest or [Fact(causes.STARTED, node, "") for node in _unrecorded(incident)]
     # Of two pods, either may have given up on the other.
     if len(rest) != 1 or len(stopped) < max(2, len(incident.hosts) - 1):
         return None
@@ -92,6 +94,9 @@ def stopped(incident: Incident) -> Outcome | None:
 def _killed_together(incident: Incident) -> list[Fact]:
     """A controller's kill has the usual code, but comes to many at once, or after the first failure."""
     killed = [fact for fact in incident.of(Part.ERROR) if fact.sign is causes.KILLED]
+    # If the controller's orders are on record and came later, these kills were not its doing.
+    if killed and (orders := incident.of(Part.STOP)) and incident.harm[0] is killed[0]:
+        return [fact for fact in killed if fact.time > orders[0].time]
     is_first = killed and all(f.time > killed[0].time for f in incident.of(Part.ERROR) if f is not killed[0])
     is_alone = len(killed) == 1 or (len(killed) > 1 and killed[1].time - killed[0].time >= SAME_MOMENT)
     return killed[1:] if is_first and is_alone else killed
@@ -127,8 +132,8 @@ def odd_one_out(incident: Incident) -> Outcome | None:
         return None
     others = (f for f in incident.harm if f.place != first.place and f.node and f.time >= first.time)
     second = next(others, None)
-    if first.detail == _ABORTED and second and second.time - first.time < CLEAR_LEAD:
-        why = "JAX also aborts so when it has waited too long for a peer, and no pod ran on for much longer"
+    others_run_on = not second and (incident.size == 1 or incident.setting.running - {first.node})
+    if not others_run_on and (why := _may_have_only_waited(first, errors, incident)):
         return Outcome(Cause.UNKNOWN, [first], missing=why)
     if second and first.sign is not causes.LEFT_EARLY:
         first = replace(
@@ -138,10 +143,27 @@ def odd_one_out(incident: Incident) -> Outcome | None:
     return blame(first, (), incident)
 
 
+def _may_have_only_waited(first: Fact, errors: Sequence[Fact], incident: Incident) -> str:
+    """Why being first says nothing against it, if so. Of those that wait for a peer, one gives up first."""
+    if first.detail == ABORTED:
+        return "JAX also aborts so when it has waited too long for a peer"
+    alike = [f for f in incident.of(Part.ERROR) if f.sign is first.sign and f.detail == first.detail]
+    if first.sign is causes.KILLED:
+        # Only the kubelets' Events would tell of a probe, and of others that were about to be killed for it.
+        has_events = any(fact.detail == "Killing" for fact in incident.of(Part.STOP))
+        if len(alike) > 1 or not (has_events or errors[1:]):
+            return "it may have been only the first to fail a probe, and no Event is left to say"
+    # A pod's death brings all of its peers down. One that stayed up may be what the rest gave up on.
+    failed = {fact.node for fact in errors}
+    if len(alike) > 1 and (rest := [host.node for host in incident.hosts if host.node not in failed]):
+        return f"others ended so too, and may all have given up on {some_of(rest)}, where no pod failed"
+    return ""
+
+
 def _unrecorded(incident: Incident) -> list[str]:
     """The hosts of whose pods nothing at all is known."""
-    known = {fact.node for fact in incident.attempt.facts if fact.pod} | incident.setting.running
-    return [host.node for host in incident.hosts if host.node not in known]
+    known = {fact.node for fact in incident.attempt.facts if fact.pod}
+    return [h.node for h in incident.hosts if h.node not in known and not incident.runs_on(h.node)]
 
 
 def _may_await_them_all(first: Fact, incident: Incident) -> bool:
@@ -198,7 +220,7 @@ def failed_alike(incident: Incident) -> Outcome | None:
     unrecorded = _unrecorded(incident)
     if len(unrecorded) == 1 and len(errors) == len(incident.hosts) - 1 and len(errors) > 3:
         return may_have_gone_first(unrecorded, errors)
-    if len(errors) < incident.size and all(fact.detail == _ABORTED for fact in errors):
+    if len(errors) < incident.size and all(fact.detail == ABORTED for fact in errors):
         why = "JAX aborts so on every host that loses a peer, so look among the pods that did not"
         return Outcome(Cause.UNKNOWN, errors, missing=why)
     return Outcome(Cause.PROGRAM, errors)

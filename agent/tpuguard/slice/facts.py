@@ -58,7 +58,8 @@ def _of_the_job(events: Sequence[Event], others: Sequence[Fact]) -> Iterator[Fac
             continue
         resumed = next((time for time in starts if time >= event.time), None)
         # A queue suspends every job at first.
-        if sign is causes.SUSPENDED and not ((marks and min(marks) < event.time) or stopped):
+        had_run = event.already_running or stopped or (marks and min(marks) < event.time)
+        if sign is causes.SUSPENDED and not had_run:
             sign = causes.QUEUED
         yield Fact(sign, "", event.message, event.time, resumed, detail=event.reason)
 

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from tpuguard.slice import causes
-from tpuguard.slice.causes import SIGNS, Part
+from tpuguard.slice.causes import SIGNS, Cause, Part
 from tpuguard.slice.fact import ALWAYS, NEVER, Fact
 from tpuguard.slice.incident import (
+    CLEAR_LEAD,
     INCIDENT_GAP,
+    LONGEST_WAIT,
     MINUTE,
     SAME_MOMENT,
     Incident,
@@ -16,8 +18,8 @@ from tpuguard.slice.incident import (
     one_each,
 )
 
-# JAX gives up a peer that it has not heard from for this long.
-_HEARTBEAT_TIMEOUT = timedelta(seconds=100)
+# A process whose connection breaks fails within this. Those that notice later time out together.
+_FELT_WITHIN = timedelta(seconds=30)
 
 
 def own_cause(incident: Incident) -> Outcome | None:
@@ -34,14 +36,42 @@ def own_cause(incident: Incident) -> Outcome | None:
     began = min(fact.time for fact in found)
     earliest = (fact for fact in found if fact.time - began < SAME_MOMENT)
     first = min(earliest, key=lambda fact: (SIGNS.index(fact.sign), fact.time))
-    return blame(first, [*found, *incident.harm], incident)
+    doubt = _not_alone(first, incident) or _maybe_harmless(first, incident)
+    return doubt or blame(first, [*found, *incident.harm], incident)
+
+
+def _not_alone(first: Fact, incident: Incident) -> Outcome | None:
+    """The first pod with a sign that spreads is not to blame if others showed it, or if it was waiting."""
+    if not first.sign.spreads:
+        return None
+    signs = (f for f in incident.attempt.facts if f.sign.kind == first.sign.kind)
+    near = (f for f in signs if -INCIDENT_GAP < f.time - first.time < LONGEST_WAIT)
+    alike = one_each((first, *(f for f in near if f.time <= incident.left_at.get(f.node, NEVER))))
+    if len(alike) > 1:
+        cause = incident.are_many(alike) and first.sign.if_alike
+        why = f"{len(alike):,} pods in all showed signs of that"
+        return Outcome(cause or Cause.UNKNOWN, [f for f in alike if f.sign is first.sign], missing=why)
+    if any(fact.node == first.node for fact in incident.of(Part.ECHO)):
+        return Outcome(Cause.UNKNOWN, [first], missing="it may only have been waiting for another")
+    return None
+
+
+def _maybe_harmless(fault: Fact, incident: Incident) -> Outcome | None:
+    """A host's fault had passed, and then one pod elsewhere failed alone. Either may be the cause."""
+    error, rest = incident.harm[0], incident.of(Part.ERROR)[1:]
+    if not (fault.sign.survivable and fault.sign.cause is Cause.HOST) or incident.was_starting(fault):
+        return None
+    if error.sign.part is not Part.ERROR or error.node == fault.node or error.time - _FELT_WITHIN < fault.end:
+        return None
+    if any(f.detail == error.detail and f.time - error.time < CLEAR_LEAD for f in rest):
+        return None
+    why = f"host {fault.node} {fault.words} shortly before, and nothing shows whether the job survived that"
+    return Outcome(Cause.UNKNOWN, [error], missing=why)
 
 
 def _outlived(fact: Fact, incident: Incident) -> bool:
     if not fact.sign.survivable:
         return False
-    if fact.sign is causes.BRIEFLY_NOT_READY:
-        return fact.end < incident.began - _HEARTBEAT_TIMEOUT
     opened = (f for f in incident.on_node.get(fact.node, ()) if f.sign is causes.OPENED)
     worked_since = any(fact.end < each.time - MINUTE and each.time < incident.began for each in opened)
     return worked_since or min(fact.until or fact.time, incident.began) < incident.began - INCIDENT_GAP

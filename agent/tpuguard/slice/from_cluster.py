@@ -12,7 +12,7 @@ from tpuguard.model.job import POD, JobId
 from tpuguard.slice import kube_events, members, names
 from tpuguard.slice.gather import gather, host_of
 from tpuguard.slice.scope import Scope, find_scope
-from tpuguard.slice.survey import Event, Host, Survey
+from tpuguard.slice.survey import ENDS, Event, Host, Survey
 
 USUAL_SINCE = 3600.0
 
@@ -67,13 +67,23 @@ def survey(
         hosts += [host_of(scope, node) for node in sorted(absent - {""})]
     for host in hosts:
         host.events = _merged(host, told[host.node], now - timedelta(seconds=since))
+    _mark_late_histories(hosts, job)
     if job:
         waiting = any(not pod.node for pod in listing.pods)
         # A job whose pods all run lacks no host, so the rest of its pool is somebody else's.
         is_whole = len(listing.pods) > 1 and all(pod.running for pod in listing.pods)
         hosts = members.hosts_of(
-            hosts, job, set(live.values()), sub_sliced=listing.sub_sliced or is_whole, waiting=waiting
+            hosts,
+            job,
+            set(live.values()),
+            sub_sliced=listing.sub_sliced or is_whole,
+            waiting=waiting,
         )
+        # Of a Node that was deleted with its pod, only the Node's own Events may be left.
+        unlisted = () if pool or scope.gone else told.keys() - scope.nodes.keys() - scope.agents.keys()
+        for node, _ in list(members.missing_mates(hosts, unlisted)):
+            hosts.append(lost := Host(node, gone=True))
+            lost.events = _merged(lost, told[node], now - timedelta(seconds=since))
     found = Survey.of(job, pool, now, since, hosts)
     found.events = _merged(Host(""), told[""], found.start)
     found.pods, found.notes = listing.pods if scope.found.listed else None, scope.notes
@@ -82,6 +92,19 @@ def survey(
             "The job ended longer ago than hosts remember, so a fault of a host may be missing."
         )
     return found
+
+
+def _mark_late_histories(hosts: Sequence[Host], job: JobId | None) -> None:
+    """A new node's agent is young too. That is a gap only if a pod in its pool had already ended."""
+    first_end: dict[str, datetime] = {}
+    for host in hosts:
+        for event in (e for e in host.events if e.kind in ENDS and job in (None, e.job)):
+            first_end[host.pool] = min(first_end.get(host.pool, event.time), event.time)
+    for host in hosts:
+        if host.history_since:
+            host.history_since -= timedelta(seconds=host.clock_offset)
+            if host.history_since > first_end.get(host.pool, host.history_since):
+                host.gap = host.gap or "tpuguard's pod started only after a job's pod in that pool had ended."
 
 
 def _job_in_events(scope: Scope, wanted: JobId) -> JobId | None:

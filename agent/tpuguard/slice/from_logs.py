@@ -14,6 +14,7 @@ from tpuguard.model.job import JobId
 from tpuguard.model.old_words import pod_in
 from tpuguard.process.errors import SetupError
 from tpuguard.slice import members, names
+from tpuguard.slice.names import some_of
 from tpuguard.slice.survey import Event, Host, Survey
 
 MOST_LINES = 300_000
@@ -87,7 +88,11 @@ def survey(paths: Sequence[str], wanted: JobId | None, *, pool: str, since: floa
     read = _Histories()
     read_paths(read, paths, lambda _, file: file)
     problems = [f"{source.name}: {problem}." for source in read.sources for problem in source.problems]
-    hosts = [host for _, host in sorted(read.hosts.items()) if host.events and pool in ("", host.pool)]
+    logged = [host for _, host in sorted(read.hosts.items()) if host.events]
+    # An alert's line does not name its host's pool.
+    for node, mate in members.missing_mates(logged, [host.node for host in logged if not host.pool]):
+        read.hosts[node].pool, read.hosts[node].slice_hosts = mate.pool, mate.slice_hosts
+    hosts = [host for host in logged if pool in ("", host.pool)]
     if not hosts or not read.latest:
         where = f" from the pool {pool}" * bool(pool)
         advice = " ".join(problems[:3]) or "Give the JSON log of the container `agent` of tpuguard's pods."
@@ -111,6 +116,12 @@ def survey(paths: Sequence[str], wanted: JobId | None, *, pool: str, since: floa
     found = Survey.of(job, pool, now, since, hosts)
     found.pods, found.from_logs = [], True
     found.notes = [f"Not all was read. {problem}" for problem in problems[:10]]
+    kept = {host.node for host in hosts}
+    if strays := [host.node for host in logged if not (host.pool or host.jobs or host.node in kept)]:
+        found.notes.append(
+            f"The logs of {some_of(strays)} name no pool or job, and are left out. "
+            "To see their alerts, give no job's name and no --pool."
+        )
     return found
 
 

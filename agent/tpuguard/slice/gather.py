@@ -68,6 +68,7 @@ def _visit(proxy: Proxy, scope: Scope, name: str, since: float, most_events: int
         host.status = msgspec.convert(answer.document, Status)
     except ValueError:
         host.problem = answer.problem or not_understood("/status")
+        host.turned_away = bool(answer.status) or not answer.blocked
         failure = replace(answer, document=None, problem=host.problem)
         return _Visit(host, failure=failure if answer.forbidden or not host.not_ready_since else None)
 
@@ -78,7 +79,7 @@ def _visit(proxy: Proxy, scope: Scope, name: str, since: float, most_events: int
     except ValueError:
         host.gap = answer.problem or not_understood("/history")
         return _Visit(host, answered=True)
-    host.events = _most_telling(history.events, most_events)
+    host.events, host.history_since = _most_telling(history.events, most_events), history.began
     if gaps := [event for event in history.events if event.kind == Kind.GAP]:
         host.gap = gaps[0].message
     elif history.incomplete or len(host.events) < len(history.events):

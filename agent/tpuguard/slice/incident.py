@@ -9,7 +9,7 @@ from statistics import median_low
 from tpuguard.slice import causes
 from tpuguard.slice.attempts import Attempt, is_an_end
 from tpuguard.slice.causes import Cause, Part
-from tpuguard.slice.fact import Fact
+from tpuguard.slice.fact import ALWAYS, NEVER, Fact
 from tpuguard.slice.slices import in_step
 from tpuguard.slice.survey import Host, Survey
 
@@ -22,6 +22,10 @@ SAME_MOMENT = timedelta(seconds=2)
 # Workers do not wait longer than this for one that never joins, and a host is repaired within it.
 LONGEST_WAIT = timedelta(minutes=30)
 MINUTE = timedelta(minutes=1)
+# JAX gives up a peer that it has not heard from for 100 s, and its processes then take a moment to end.
+_HEARTBEAT_TIMEOUT = timedelta(seconds=100) + CLEAR_LEAD
+# The exit code of SIGABRT, with which JAX ends a process that has lost a peer or timed out.
+ABORTED = "134"
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Outcome:
     # What decided it, the first first. Their hosts are suspects if it `blames`.
     facts: Sequence[Fact]
     blames: bool = False
-    # Why no host can be blamed, if the cause is unknown.
+    # Why no host can be blamed, if the facts alone do not show it.
     missing: str = ""
 
 
@@ -118,6 +122,15 @@ class Incident:
         return {fact.node: fact.time for fact in ends}
 
     @cached_property
+    def unwatched(self) -> list[Host]:
+        """The hosts that have an agent, and whose agent cannot tell what happened there as it began."""
+        with_agents = (host for host in self.hosts if host.agent_pod)
+        return [h for h in with_agents if not h.status or (h.history_since or ALWAYS) > self.began]
+
+    def runs_on(self, node: str) -> bool:
+        return self.attempt.end == NEVER and node in self.setting.running
+
+    @cached_property
     def near(self) -> list[Fact]:
         """The facts that were true when it began, or shortly before, or that may have been noticed late."""
         return [fact for fact in dict.fromkeys((*self.harm, *self.setting.states)) if self._is_near(fact)]
@@ -131,11 +144,39 @@ class Incident:
             return False
         if fact.time > self.began + timedelta(seconds=fact.sign.late) or self.was_mended(fact):
             return False
+        if self._was_survived(fact):
+            return False
         # What befalls a host after its own pod has ended did not end that pod. But a pod that a reboot cut
         # short is dated by the host's return, and may have been deleted meanwhile.
         was_cut_short = fact.sign is causes.REBOOTED and bool(fact.pod)
         blur = SAME_MOMENT if fact.sign.late else timedelta()
         return was_cut_short or fact.time <= self.left_at.get(fact.node, fact.time) + blur
+
+    def _was_survived(self, fault: Fact) -> bool:
+        """Whether a host's fault had passed so long before that a job it broke would have ended sooner."""
+        if not (fault.sign.survivable and fault.sign.cause is Cause.HOST and self.harm):
+            return False
+        if fault.end >= self._worked_until - _HEARTBEAT_TIMEOUT:
+            return False
+        return fault.sign is causes.BRIEFLY_NOT_READY or not (self._was_waiting or self.was_starting(fault))
+
+    @cached_property
+    def _was_waiting(self) -> bool:
+        """Whether it began with a time-out, which may come minutes after its cause, that names no host."""
+        opening = self.harm[0]
+        timed_out = opening.sign in (causes.HUNG, causes.SLICE_ERROR) or opening.detail == ABORTED
+        named = (f for f in self.attempt.facts if f.sign is causes.NAMED and f.time >= self.began)
+        return timed_out and not any(named)
+
+    @cached_property
+    def _worked_until(self) -> datetime:
+        """Under Ray a failure ends the tasks, which let go of their chips, and any harm comes later."""
+        return min((self.began, *self.left_at.values()))
+
+    def was_starting(self, fault: Fact) -> bool:
+        """Whether the job had yet to get going on that host when the fault came, and so could wait long."""
+        starts = (f for f in self.on_node.get(fault.node, ()) if f.sign in (causes.STARTED, causes.OPENED))
+        return any(fault.time - MINUTE < each.time < self.began for each in starts)
 
     def was_mended(self, fault: Fact) -> bool:
         """Whether a host's fault was over before the attempt got going, on that host and on most others."""

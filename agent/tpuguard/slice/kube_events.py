@@ -8,16 +8,18 @@ from typing import NamedTuple
 
 from tpuguard.agents.access import Access, ClusterError
 from tpuguard.kube import Json
-from tpuguard.kube.pod_events import seconds
+from tpuguard.kube.pod_events import PENDING, seconds
 from tpuguard.model.events import INIT, Kind
 from tpuguard.model.job import JOB, JOBSET, KINDS, POD, JobId
 from tpuguard.slice import causes
 from tpuguard.slice.names import family, is_named_after, stem
-from tpuguard.slice.survey import OF_JOB, OF_NODE, Event
+from tpuguard.slice.survey import MISSED_PROBE, OF_JOB, OF_NODE, Event
 
 MOST_EVENTS = 50_000
-_OF_PODS = {
+_OF_PODS: dict[str, str] = {
+    "Scheduled": Kind.POD_BLOCKED,
     "Started": Kind.POD_STARTED,
+    "Unhealthy": MISSED_PROBE,
     **dict.fromkeys(causes.OF_STOPS, Kind.POD_STOPPED),
     **dict.fromkeys(
         (
@@ -30,7 +32,7 @@ _OF_PODS = {
         Kind.POD_BLOCKED,
     ),
 }
-_WANTED = {*_OF_PODS, *causes.OF_NODES, *causes.OF_JOBS, "Scheduled", causes.NODE_IS_BACK}
+_WANTED = {*_OF_PODS, *causes.OF_NODES, *causes.OF_JOBS, causes.NODE_IS_BACK}
 
 # Over half of a job's Events have these reasons. A selector cannot list those that are wanted instead.
 _QUERY = {
@@ -59,14 +61,17 @@ def list_events(access: Access, namespace: str, notes: list[str]) -> list[KubeEv
     for space in dict.fromkeys((namespace, "default")) if namespace else ("",):
         items = access.items("events", _QUERY, space)
         try:
-            found += (
-                _parse(each) for each in itertools.islice(items, MOST_EVENTS) if each.get("reason") in _WANTED
-            )
+            found += map(_parse, filter(_is_wanted, itertools.islice(items, MOST_EVENTS)))
             if next(items, None):
                 notes.append(f"Only the first {MOST_EVENTS:,} Events were read.")
         except ClusterError as error:
             notes.append(f"Events are left out: {error}")
     return found
+
+
+def _is_wanted(item: Json) -> bool:
+    # Pods are often unready as they start and stop, and the kubelet names the probe only in words.
+    return item.get("reason") in _WANTED and not (item.get("message") or "").startswith("Readiness probe")
 
 
 def _parse(item: Json) -> KubeEvent:
@@ -126,21 +131,37 @@ def of_a_job(
     placed_at = {
         e.object.name: e.last for e in sorted(of_pods, key=lambda e: e.last) if e.reason == "Scheduled"
     }
+    never_ran = _never_ran(of_pods)
     for each in of_pods:
         pod, kind = each.object.name, _OF_PODS.get(each.reason)
+        if each.reason == "Scheduled" and each not in never_ran:
+            continue
         # A pod that exists says more exactly when it started.
         exists = pod in live and each.last >= placed_at.get(pod, each.last)
-        if kind and not (kind is Kind.POD_STARTED and (exists or each.of_init)):
+        if kind and not (each.reason in ("Scheduled", "Started") and (exists or each.of_init)):
             name, time = f"{job.namespace}/{pod}", each.first if kind is Kind.POD_BLOCKED else each.last
             event = Event(time, str(kind), name, f"{each.reason}, for {name}: {each.message}", pod=pod)
-            event.reason, event.role = each.reason, INIT * each.of_init
-            event.container = each.container
+            event.reason = PENDING if each.reason == "Scheduled" else each.reason
+            event.role, event.container = INIT * each.of_init, each.container
             yield each.node or nodes.get(pod, ""), event.about(job)
     for each in (
         each for each in near if each.reason in causes.OF_JOBS and _is_about(each.object, job, longer)
     ):
         message = f"{each.reason}, for {each.object}: {each.message}"
         yield "", Event(each.last, OF_JOB, job.name, message, reason=each.reason).about(job)
+
+
+def _never_ran(events: Sequence[KubeEvent]) -> set[KubeEvent]:
+    """Each scheduling of a pod after which its kubelet neither started nor stopped a main container."""
+    waiting: dict[JobId, KubeEvent] = {}
+    found = set()
+    for each in sorted(events, key=lambda e: (e.last, e.reason != "Scheduled")):
+        if each.reason == "Scheduled":
+            waiting[each.object] = each
+            found.add(each)
+        elif each.reason in ("Started", "Killing") and not each.of_init and each.object in waiting:
+            found.discard(waiting.pop(each.object))
+    return found
 
 
 def _is_about(thing: JobId, job: JobId, longer: Sequence[JobId]) -> bool:

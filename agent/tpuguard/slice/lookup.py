@@ -18,6 +18,8 @@ from tpuguard.slice.survey import OF_JOB, Event, Pod
 
 # Some kinds have no label, so pods are read one by one. Fewer are read if it is only to rule out a namesake.
 MOST_PODS_SEARCHED, MOST_FOR_A_NAMESAKE = 100_000, 1000
+# Within this many seconds of its creation, a job that must wait has been marked as suspended.
+_QUEUED_WITHIN = 120
 _SUB_SLICE = "cloud.google.com/gke-tpu-slice-topology"
 _ATTEMPT = "jobset.sigs.k8s.io/restart-attempt"
 _APIS = {JOBSET: ("jobsets", "/apis/jobset.x-k8s.io/v1alpha2"), JOB: ("jobs", "/apis/batch/v1")}
@@ -145,4 +147,7 @@ def _conditions(item: Json, job: JobId) -> Iterable[Event]:
             reason = each.get("reason", "") if each["type"] == "Failed" else each["type"]
             message = f"{job} is {each['type']} ({each.get('reason')}). {each.get('message', '')}".strip()
             time = datetime.fromtimestamp(seconds(each.get("lastTransitionTime")), UTC)
-            yield Event(time, OF_JOB, job.name, message, reason=reason).about(job)
+            # A queue suspends a job as it is made. One that was suspended later had been let in.
+            created = seconds(item["metadata"].get("creationTimestamp"))
+            was_let_in = bool(created) and time.timestamp() - created > _QUEUED_WITHIN
+            yield Event(time, OF_JOB, job.name, message, reason=reason, already_running=was_let_in).about(job)

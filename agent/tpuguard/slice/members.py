@@ -1,10 +1,11 @@
 """Which of the hosts that were asked are a job's: those that ran it, and those that should have. Pure."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from tpuguard.model.job import JOB, POD, JobId
 from tpuguard.slice.names import choose, fits, is_named_after
+from tpuguard.slice.slices import short_pools
 from tpuguard.slice.survey import Host
 
 
@@ -55,6 +56,21 @@ def hosts_of(
             rest = [host for host in rest if not host.status or host.gap or host.not_ready_since]
         kept += [*(host for host in mates if host.node in own), *rest]
     return sorted(kept, key=lambda host: host.node)
+
+
+def missing_mates(hosts: Sequence[Host], nodes: Iterable[str]) -> Iterator[tuple[str, Host]]:
+    """Those of `nodes`, whose pools are unknown, that make a short pool whole. Each with a host of that pool.
+
+    GKE gives the nodes of one pool the same name but for its last part.
+    """
+    strays: dict[str, list[str]] = defaultdict(list)
+    for node in nodes:
+        strays[node.rpartition("-")[0]].append(node)
+    mates = {host.slice or host.pool: host for host in hosts}
+    for pool, size, wanted in short_pools(hosts):
+        prefix = mates[pool].node.rpartition("-")[0]
+        if prefix and size + len(strays[prefix]) == wanted:
+            yield from ((node, mates[pool]) for node in strays[prefix])
 
 
 def _has_other_work(host: Host) -> bool:

@@ -5,7 +5,7 @@ A wanted job is a JobId in which an empty namespace or kind fits any.
 
 import difflib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from tpuguard.model.job import (
     DEPLOYMENT,
@@ -64,6 +64,12 @@ def choose(jobs: Collection[JobId]) -> JobId | None:
     raise SetupError(
         f"several jobs have that name. Choose one: {'; '.join(j.arguments for j in choices[:20])}"
     )
+
+
+def some_of(nodes: Sequence[str]) -> str:
+    if len(nodes) <= 2:
+        return " and ".join(nodes)
+    return f"{nodes[0]} and {len(nodes) - 1:,} more hosts"
 
 
 def not_found(wanted: JobId, others: Iterable[JobId], where: str, advice: str) -> SetupError:

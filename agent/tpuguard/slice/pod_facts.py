@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from tpuguard.kube.pod_events import PENDING
+from tpuguard.kube.pod_events import DELETED, PENDING
 from tpuguard.model.events import HEAD, INIT, SIDECAR, Kind
 from tpuguard.slice import causes
 from tpuguard.slice.causes import Part, Sign
 from tpuguard.slice.fact import Fact
-from tpuguard.slice.survey import Event
+from tpuguard.slice.names import stem
+from tpuguard.slice.survey import ENDS, MISSED_PROBE, Event
 
 _STARTS = (Kind.POD_STARTED, Kind.JOB_START)
 _EXITS = (Kind.POD_FAILED, Kind.POD_COMPLETED)
-_ENDS = (*_EXITS, Kind.POD_STOPPED, Kind.JOB_END)
 _BY_CODE = {0: causes.COMPLETED, 143: causes.STOPPED, 137: causes.KILLED}
 _BY_REASON = {
     "OOMKilled": causes.OUT_OF_MEMORY,
@@ -43,10 +43,18 @@ _BY_WORDS = {
 def of_pods(node: str, events: Sequence[Event]) -> Iterator[Fact]:
     """`events` are those of one job on one host, oldest first."""
     by_pod: dict[str, list[Event]] = defaultdict(list)
-    for event in (each for each in events if each.kind in (*_STARTS, *_ENDS, Kind.POD_BLOCKED)):
+    for event in (each for each in events if each.kind in (*_STARTS, *ENDS, Kind.POD_BLOCKED)):
         by_pod[event.pod].append(event)
     starts = [event.time for event in events if event.kind == Kind.POD_STARTED or event.is_start]
-    for own in by_pod.values():
+    for event in (each for each in events if each.kind == MISSED_PROBE and each.role in ("", HEAD)):
+        yield replace(_fact(causes.PROBE_MISSED, node, event), until=event.time)
+    stems: set[str] = set()
+    for pod, own in by_pod.items():
+        # No agent records that a pod is pending, so a replacement that never ran shows only as it is stopped.
+        # It was there before the order to do so was given.
+        if stem(pod) in stems and all(event.reason == DELETED for event in own):
+            yield replace(_fact(causes.PENDING, node, own[0]), onset=own[0].time - _BLUR, until=own[0].time)
+        stems.add(stem(pod))
         main = [event for event in own if event.role in ("", HEAD) and event.kind != Kind.POD_BLOCKED]
         for run in _runs(main):
             for fact in _of_a_run(node, run):
@@ -89,7 +97,7 @@ def _runs(events: Sequence[Event]) -> list[list[Event]]:
             runs[-2].append(event)
         else:
             run.append(event)
-            over |= event.kind in _ENDS
+            over |= event.kind in ENDS
     return runs
 
 

@@ -1,7 +1,7 @@
 """A survey's conclusions, and their JSON. Keys may be added within a version, and never change or go."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
@@ -13,6 +13,7 @@ from tpuguard.slice.causes import Cause, Weight
 from tpuguard.slice.fact import ALWAYS
 from tpuguard.slice.incident import INCIDENT_GAP
 from tpuguard.slice.judgement import Finding, Judgement, judge, relevant_from
+from tpuguard.slice.names import some_of
 from tpuguard.slice.slices import short_pools, slices
 from tpuguard.slice.steps import Steps
 from tpuguard.slice.survey import Host, Survey
@@ -66,6 +67,9 @@ def conclude(survey: Survey) -> Report:
     found = suspects(counted, [fact for each in judged.values() for fact in each.setting.states])
     if counted:
         name, finding = counted[0]
+        # That a host cannot be seen says less than that a job is in trouble.
+        if finding.outcome.cause is Cause.UNKNOWN:
+            name, finding = next((pair for pair in counted if pair[1].harmed), counted[0])
         result = verdict(survey.scope, finding, judged[name])
     else:
         result = all_clear(survey.scope, list(judged.values()))
@@ -134,12 +138,6 @@ def _affected(survey: Survey, blamed: set[str]) -> dict[str, list[str]]:
         for name in sorted(names):
             affected[name].append(host.node)
     return affected
-
-
-def some_of(nodes: Sequence[str]) -> str:
-    if len(nodes) <= 2:
-        return " and ".join(nodes)
-    return f"{nodes[0]} and {len(nodes) - 1:,} more hosts"
 
 
 def _notes(survey: Survey) -> Iterator[str]:

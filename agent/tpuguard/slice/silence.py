@@ -17,11 +17,10 @@ from tpuguard.slice.incident import (
     may_have_gone_first,
 )
 from tpuguard.slice.slices import short_pools
-from tpuguard.slice.survey import OF_NODE, Host
+from tpuguard.slice.survey import ENDS, OF_NODE, Host
 
 # Kubernetes has marked a dead node within this.
 _NOTICED_WITHIN = timedelta(minutes=2)
-_ENDS = (Kind.JOB_END, Kind.POD_FAILED, Kind.POD_COMPLETED, Kind.POD_STOPPED)
 
 
 def came_back(incident: Incident) -> Outcome | None:
@@ -65,22 +64,31 @@ def vanished(incident: Incident) -> Outcome | None:
     if not found and complaints and setting.survey.from_logs and len(unheard) == 1:
         found = _only_log_that_stops(unheard[0], incident)
     if found and len(found) <= len(hosts) / 2 and (complaints or found[0].sign is causes.NODE_GONE):
-        # A host that was up has only lost its record. In a hang, though, its silence is the one lead.
-        up = {
-            host.node
-            for host in unheard
-            if _was_up(host.node, incident) or (incident.of(Part.ERROR) and _stayed_ready(host, incident))
-        }
+        # A host that was up has only lost its record.
+        up = {host.node for host in unheard if _was_up(host.node, incident) or _stayed_ready(host, incident)}
         if down := [fact for fact in found if fact.node not in up]:
             return blame(down[0], down, incident)
-        if complaints:
-            return may_have_gone_first([fact.node for fact in found], complaints)
+        if complaints and (ended := [f.node for f in found if not incident.runs_on(f.node)]):
+            return may_have_gone_first(ended, complaints)
     if lacking and complaints:
         why = "their logs are missing" if setting.survey.from_logs else "they have been deleted"
         return Outcome(
             Cause.UNKNOWN, complaints[:1], missing=f"some hosts of the slice cannot be judged, as {why}"
         )
     return None
+
+
+def forgotten(incident: Incident) -> Outcome | None:
+    """A host's history began after the failure, and nothing else says how its pod ended."""
+    unknown = [h.node for h in incident.unwatched if h.status and h.node not in incident.left_at]
+    if not (ended := [node for node in unknown if not incident.runs_on(node)]) or not incident.left_at:
+        return None
+    # Failed pods are kept or deleted together, so while one is kept, a pod that has gone had not failed.
+    kept = {pod.name for pod in incident.setting.survey.pods or ()}
+    has_a_reason = any(f.sign.part is Part.STOP and f.sign is not causes.STOPPED for f in incident.harm)
+    if has_a_reason or any(fact.pod in kept and not fact.until for fact in incident.of(Part.ERROR)):
+        return None
+    return may_have_gone_first(ended, _complaints(incident) or incident.of(Part.STOP))
 
 
 def _complaints(incident: Incident) -> list[Fact]:
@@ -99,9 +107,9 @@ def _was_up(node: str, incident: Incident) -> bool:
 
 
 def _stayed_ready(host: Host, incident: Incident) -> bool:
-    """Whether its Node has been ready all along, for longer than a dead one would seem so."""
-    is_late_enough = incident.setting.survey.time - incident.began > causes.LOST_AFTER
-    return is_late_enough and (host.ready_since or NEVER) < incident.began
+    """Whether its Node has been ready all along, and is not a dead one that Kubernetes has yet to miss."""
+    is_alive = host.turned_away or incident.setting.survey.time - incident.began > causes.LOST_AFTER
+    return is_alive and (host.ready_since or NEVER) < incident.began
 
 
 def _only_log_that_stops(host: Host, incident: Incident) -> list[Fact]:
@@ -116,4 +124,4 @@ def _spoke(host: Host, start: datetime, end: datetime, *, of_an_end: bool = Fals
     own = (
         e for e in host.events if e.kind != OF_NODE and (e.kind != Kind.POD_STOPPED or e.reason == "Killing")
     )
-    return any(start <= event.time < end and (event.kind in _ENDS or not of_an_end) for event in own)
+    return any(start <= event.time < end and (event.kind in ENDS or not of_an_end) for event in own)

@@ -20,6 +20,9 @@ Ratio = Annotated[float, Meta(ge=0, le=1)]
 Bytes = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 # The kinds of event that only the API server gives: about a Node, and about the job as a whole.
 OF_NODE, OF_JOB = "node", "job"
+# A container has missed a probe, and would be killed if it missed a few more.
+MISSED_PROBE = "pod_unhealthy"
+ENDS = (Kind.JOB_END, Kind.POD_FAILED, Kind.POD_COMPLETED, Kind.POD_STOPPED)
 _ABOUT_A_POD = (Kind.JOB_START, Kind.JOB_END, Kind.POD_FAILED)
 # Each of a large slice's events is asked for its job many times, and most have the same one.
 _job_id = lru_cache(maxsize=256)(JobId)
@@ -104,9 +107,12 @@ class History(Struct):
     time: Time
     incomplete: list[str]
     events: list[Event]
+    # An agent of 0.2 does not say.
+    began: Time | None = None
 
     def __post_init__(self) -> None:
         _require_in_range(self.time)
+        _require_in_range(self.began)
 
 
 class Alert(Struct, gc=False):
@@ -224,9 +230,13 @@ class Host(Struct, omit_defaults=True):
     # It has a status, or else the problem says why not.
     status: Status | None = None
     problem: str = ""
+    # Asking its agent failed outright. A request to a dead machine is left to time out.
+    turned_away: bool = False
     # Oldest first. Their times have been moved by `clock_offset`, the seconds that its clock is ahead.
     events: list[Event] = []
     clock_offset: Seconds = 0.0
+    # When its agent's history began. That agent knows nothing of earlier times.
+    history_since: Time | None = None
     # Why its events are not all there, if they are not.
     gap: str = ""
     # The name of a slice that spans pools, and how many nodes that slice, or else its pool, has now.
@@ -242,6 +252,7 @@ class Host(Struct, omit_defaults=True):
     def __post_init__(self) -> None:
         _require_in_range(self.not_ready_since)
         _require_in_range(self.ready_since)
+        _require_in_range(self.history_since)
 
     @property
     def jobs(self) -> list[JobId]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from tpuguard.slice.causes import Weight
-from tpuguard.slice.report import Ending, Report, some_of
+from tpuguard.slice.names import some_of
+from tpuguard.slice.report import Ending, Report
 from tpuguard.slice.suspects import Order, Suspect
 from tpuguard.slice.timeline import Line
 
