@@ -63,6 +63,7 @@ def test_no_decoy_is_blamed_at_any_timing(failure):
 @pytest.mark.parametrize(
     ("name", "seed"),
     [
+        ("a_node_is_upgraded_after_an_error", 73),
         ("an_import_fails_on_every_host", 134),
         ("one_peer_of_a_deadlocked_process_aborts_first", 134),
         ("a_leftover_process_went_just_in_time", 144),

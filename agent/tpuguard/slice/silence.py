@@ -41,8 +41,8 @@ def came_back(incident: Incident) -> Outcome | None:
     complaints = _complaints(incident)
     if not (complaints and 0 < len(found) <= len(incident.hosts) / 2):
         return None
-    # One pod's error may as well be its own, and the node may have been upgraded since.
-    if len(incident.of(Part.ERROR)) == 1 and len(incident.hosts) > 2:
+    # Those that lose a host fail together. A few errors may be their own, and the node upgraded since.
+    if 0 < len(incident.of(Part.ERROR)) < len(incident.hosts) / 2:
         return may_have_gone_first([fact.node for fact in found], complaints)
     return blame(found[0], found, incident)
 
