@@ -1,5 +1,6 @@
 """After a restart of either half, "I was not looking" never reads as "nothing happened"."""
 
+import contextlib
 import json
 import random
 from dataclasses import replace
@@ -201,14 +202,66 @@ def test_a_nested_control_group_names_the_innermost_pod_and_container():
     assert place_of(f"0::/kubepods/{outer}/kubepods/{inner}") == (str(UUID(int=2)), "2" * 64)
 
 
-def test_an_unreadable_procfs_is_a_gap_and_ends_no_job(halves, monkeypatch):
-    start(halves)
+@contextlib.contextmanager
+def procfs_lost(halves, how="empty"):
+    proc, hidden, reads = halves.host.root / "proc", halves.host.root / "hidden", len(halves.reads)
+    proc.rename(hidden)
+    if how == "empty":
+        proc.mkdir()
+    elif how == "unreadable":
+        # No file's mode would stop root, but a link to itself does.
+        proc.symlink_to("proc")
+    halves.run(3)
+    assert "blind" in halves.page.holds
+    yield
+    assert (halves.page.holds, len(halves.reads)) == ({"blind"}, reads)
+    if how == "unreadable":
+        proc.unlink()
+    hidden.rename(proc)
+
+
+@pytest.mark.parametrize(
+    ("how", "restart"),
+    [("gone", None), ("empty", None), ("unreadable", None), ("empty", "sensor"), ("empty", "exporter")],
+)
+def test_a_lost_procfs_is_a_gap_and_no_crash_no_jobs_end_and_no_all_clear(halves, how, restart):
+    start(halves).process.set_state("T")
+    halves.host.spawn("tpu-top")
     halves.run(100)
-    monkeypatch.setattr(Procfs, "process", fail)
-    halves.run(30)
-    monkeypatch.undo()
-    halves.run(10)
-    assert [each["kind"] for each in halves.events("job_start", "job_end", "gap")] == ["job_start", "gap"]
+    with procfs_lost(halves, how):
+        if restart:
+            getattr(halves, f"start_{restart}")()
+        halves.run(400)
+    assert halves.reads_during(100) > 0
+    kinds = [each["kind"] for each in halves.events("job_start", "job_end", "vbar_agent_crash", "gap")]
+    assert (kinds, crashes(halves)) == (["job_start", "gap"], (0, []))
+    assert [earliest < 101 < 503 < time for earliest, time in map(span, halves.events("gap"))] == [True]
+    assert [each["subject"] for each in halves.events("alert_resolved")] == ["AgentBlind"]
+
+
+def test_an_idle_host_is_blind_as_soon_as_it_loses_procfs(make_halves):
+    halves = make_halves(allow_idle_reads=True)
+    halves.run(100)
+    with procfs_lost(halves):
+        halves.run(100)
+    assert (halves.reads_during(100) > 0, crashes(halves)) == (True, (0, []))
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_vbar_agent_that_was_replaced_while_procfs_was_lost_is_a_crash(halves, restart):
+    halves.run(100)
+    # No look comes before the loss, so to the sensor this could have happened at any time during it.
+    halves.host.kill_vbar_agent()
+    halves.host.start_vbar_agent()
+    with procfs_lost(halves):
+        halves.run(20)
+        if restart:
+            halves.start_sensor()
+        halves.run(77)
+        assert crashes(halves) == (0, [])
+    halves.run(20)
+    assert crashes(halves) == (1, ["firing"])
+    assert [span(each) for each in halves.events("vbar_agent_crash")] == [pytest.approx((100, 200), abs=2)]
 
 
 @pytest.mark.parametrize(("late", "gaps"), [(10, []), (300, [(0, 300)])])

@@ -132,14 +132,14 @@ def _with_new_ends(ledger: Ledger, report: Report, cluster: Cluster, now: float)
     if not look.vbar_agent:
         return ledger
     run = _placed(replace(running, process=look.vbar_agent) if running else Run(look.vbar_agent), cluster)
-    return replace(ledger, running=_presumed(run, ledger, cluster), seen_at=look.time)
+    seen_at = readings.sighted_at if look.unreadable else look.time
+    return replace(ledger, running=_presumed(run, ledger, cluster), seen_at=seen_at)
 
 
 def _unseen_until(ledger: Ledger, report: Report, successor: VbarAgent | None) -> float:
     """The latest time at which a process that ended between two sensors can have done so."""
-    latest = max(
-        ledger.seen_at, report.started_at if report.started_at > ledger.seen_at else report.look.time
-    )
+    # The new sensor's start is no bound, because it may have been blind at first.
+    latest = max(ledger.seen_at, report.look.time)
     born = successor.start_time / _TICKS_PER_SECOND if successor and successor.pid else latest
     return born if ledger.seen_at < born < latest else latest
 

@@ -116,8 +116,7 @@ class Snapshot:
         """Whether a job's start or end would show now, under its name."""
         unlisted = self.sensor.report.holders_are_pods and self.cluster.pods is None
         # Any other blindness may blink just as a job starts or ends.
-        unreadable = self.look.lacks_sysfs or self.look.lacks_procfs
-        return not (self.sensor.problem or unreadable or self.cluster.awaited or unlisted)
+        return not (self.sensor.problem or self.look.unreadable or self.cluster.awaited or unlisted)
 
     @property
     def collectors_known(self) -> bool:

@@ -201,6 +201,11 @@ class Look:
         return tuple({d.holder.identity: d.holder for d in self.devices if d.holder}.values())
 
     @property
+    def unreadable(self) -> bool:
+        """Whether jobs and the vBAR agent could come and go unseen. `vbar_agent` is then the last known."""
+        return self.lacks_sysfs or self.lacks_procfs
+
+    @property
     def lacks_vbar_agent(self) -> bool:
         """No job starts on a v6e host without it. Whether other generations need one is not known."""
         return not self.vbar_agent and any(device.generation.name == "v6e" for device in self.devices)

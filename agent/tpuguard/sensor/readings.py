@@ -35,6 +35,7 @@ def after_look(readings: Readings, before: Gate, after: Gate) -> Readings:
     memory = look.vbar_agent and look.vbar_agent.memory
     if memory and memory.working_set > (tally.vbar_agent_peak_bytes or 0):
         tally = replace(tally, vbar_agent_peak_bytes=memory.working_set)
+    seen_at = readings.sighted_at if before.look.unreadable else before.look.time
     readings = replace(
         readings,
         tally=tally,
@@ -44,7 +45,7 @@ def after_look(readings: Readings, before: Gate, after: Gate) -> Readings:
         vbar_agent_seen_at=look.time if look.vbar_agent or look.blindness else readings.vbar_agent_seen_at,
         sighted_at=readings.sighted_at if look.blindness else look.time,
     )
-    return readings if after.epoch == before.epoch else _after_change(readings, before, after)
+    return readings if after.epoch == before.epoch else _after_change(readings, before, after, seen_at)
 
 
 def after_read(
@@ -102,12 +103,13 @@ def _accept(readings: Readings, attempt: Attempt, gate: Gate, backend: BackendTr
     )
 
 
-def _after_change(readings: Readings, before: Gate, after: Gate) -> Readings:
+def _after_change(readings: Readings, before: Gate, after: Gate, seen_at: float) -> Readings:
+    """`seen_at` is the time of the last look before this one that could read the host."""
     look, tally = after.look, readings.tally
     earlier = {device.address: device for device in before.look.devices}
     resets = sum(_resets(earlier.get(device.address, device), device) for device in look.devices)
     gone = before.look.vbar_agent
-    ended = [VbarAgentEnd(gone, before.look.time, look.time)] if gone and gone != look.vbar_agent else []
+    ended = [VbarAgentEnd(gone, seen_at, look.time)] if gone and gone != look.vbar_agent else []
     exits = tally.vbar_agent_exits + len(ended)
     return replace(
         readings,

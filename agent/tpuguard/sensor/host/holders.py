@@ -61,6 +61,9 @@ class ProcfsHolders:
         procfs, numbers = self._procfs, defaultdict[int, set[int]](set)
         for claim in filter(None, (each.claim for each in self._tracked)):
             numbers[claim.process.pid].update(claim.descriptors)
+        if not numbers:
+            # With no holder to read, only the next search would show that we are blind.
+            procfs.check_mounted()
         # The descriptors come first. If they were another process's by then, `stat` shows that.
         targets = {pid: {n: target_of(procfs.link(pid, n)) for n in each} for pid, each in numbers.items()}
         return {pid: Evidence(procfs.process(pid), targets[pid], read_sign(procfs, pid)) for pid in numbers}

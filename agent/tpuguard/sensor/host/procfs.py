@@ -52,12 +52,23 @@ class Procfs:
         self.folder = str(host_root / "proc")
 
     def pids(self) -> set[int]:
-        return {int(name) for name in os.listdir(self.folder) if name.isdigit()}
+        if pids := {int(name) for name in os.listdir(self.folder) if name.isdigit()}:
+            return pids
+        raise OSError(f"{self.folder} shows no process, so it is not mounted")
+
+    def check_mounted(self) -> None:
+        """Raises OSError if it shows nothing at all, when a missing process need not have ended."""
+        try:
+            os.stat(f"{self.folder}/1")
+        except VANISHED:
+            # A procfs may hide other users' processes, init among them.
+            self.pids()
 
     def process(self, pid: int) -> Process | None:
         try:
             stat = read_bytes(f"{self.folder}/{pid}/stat").decode(errors="replace")
         except VANISHED:
+            self.check_mounted()
             return None
         # The name may itself contain ") ", so split at the last one.
         head, _, tail = stat.rpartition(") ")
