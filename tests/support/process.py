@@ -38,10 +38,13 @@ class AgentProcess:
         self._log_path = log_path
         with log_path.open("w") as log:
             self.process = subprocess.Popen(
-                [*prefix, *TPUGUARD, command, *usual, *map(str, arguments)],
+                ["setpriv", "--pdeathsig=KILL", *prefix, *TPUGUARD, command, *usual, *map(str, arguments)],
                 stdout=log,
                 stderr=subprocess.STDOUT,
                 env=os.environ | (env or {}),
+                # The kernel would continue a stopped agent in pytest's group if pytest's own parent ended.
+                # A signal to that group now misses it, which is why it asks to die with pytest.
+                process_group=0,
             )
 
     def wait_until_started(self):
