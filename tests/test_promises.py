@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.process import eventually
+from tests.support.process import PATIENT, eventually
 from tests.support.rig import BUSY, least_gap
 from tpuguard.wire import GET_HOST_METRICS
 
@@ -212,7 +212,7 @@ class TestProbesDependOnTheLoopAlone:
 
     def test_while_a_read_hangs(self, node, run_agent):
         node.host.journal.fault = "hang"
-        agent = run_agent("--interval", "5s", "--settle", "0.1s")
+        agent = run_agent(prefix=PATIENT)
         eventually(node.host.journal.reads)
         next(node.host.crash(node.job))
         page = agent.page_when(lambda page: "holder_exiting" in page.holds)

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.support.process import eventually
+from tests.support.process import eventually, patched
 from tests.support.rig import least_gap
 from tpuguard.model.settings import Endpoint, Settings
 from tpuguard.run import Agent
@@ -69,9 +69,8 @@ def test_two_agents_never_both_read_and_the_second_takes_over(node, run_agent):
 
 
 def test_a_sensor_that_was_frozen_settles_again_before_it_reads(node, run_half):
-    prefix = "from tpuguard.sensor import gate; gate.LONGEST_GAP = 0.5; import sys; del sys.argv[:3]; "
-    prefix += "from tpuguard.commands import main; main()"
-    sensor = run_half("sensor", "--settle", "1s", prefix=[sys.executable, "-c", prefix])
+    prefix = patched("from tpuguard.sensor import gate; gate.LONGEST_GAP = 0.5")
+    sensor = run_half("sensor", "--settle", "1s", prefix=prefix)
     run_half("exporter").page_when(lambda page: page.reads("ok"))
     sensor.process.send_signal(signal.SIGSTOP)
     time.sleep(0.8)

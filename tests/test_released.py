@@ -466,7 +466,8 @@ def functions(owner):
 def test_the_job_packages_functions_and_variables(
     release, root, node, run_agent, start_job, pythons, stand_in, tmp_path
 ):
-    agent = run_agent("--no-kubernetes")
+    # At this pace a value outlasts a stall of the machine.
+    agent = run_agent("--no-kubernetes", "--interval=3s")
     eventually(lambda: json.load(agent.get("/sdk"))["reason"] is None)
     # W&B is hooked by this module's name, and its program is known by its own.
     (service := tmp_path / "packages/wandb/sdk/lib/service").mkdir(parents=True)

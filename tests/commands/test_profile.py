@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.process import assert_refused, tpuguard
+from tests.support.process import PATIENT, assert_refused, tpuguard
 from tpuguard.commands.profile import GCLOUD_DURATION
 from tpuguard.process.errors import UnreachableError
 from tpuguard.profile import gcloud
@@ -28,7 +28,7 @@ def profile(node, run_agent, tmp_path):
     (tmp_path / "gcloud").write_text(GCLOUD)
     (tmp_path / "gcloud").chmod(0o755)
     (calls := tmp_path / "gcloud.calls").touch()
-    agent = run_agent()
+    agent = run_agent(prefix=PATIENT)
     agent.page_when(lambda page: page.tensorcore)
 
     def run(*arguments, **env):

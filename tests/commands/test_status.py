@@ -3,7 +3,7 @@ import re
 import socket
 import subprocess
 
-from tests.support.process import TPUGUARD, tpuguard
+from tests.support.process import PATIENT, TPUGUARD, tpuguard
 from tpuguard.sim import replies
 from tpuguard.sim.node import play
 
@@ -21,8 +21,9 @@ def test_the_table_is_plain_fits_and_has_the_values(node, run_agent):
     node.job.process.name = "[red]\x1b[2J:cat:"
     node.job.process.set_state("S")
     node.host.spawn("tpu-top")
-    agent = run_agent()
-    agent.page_when(lambda page: page.tensorcore and page.series("tpu_hbm_used_bytes"))
+    agent = run_agent(prefix=PATIENT)
+    awaited = ("tpu_hbm_used_bytes", "tpu_foreign_collectors")
+    agent.page_when(lambda page: page.tensorcore and all(map(page.series, awaited)))
     text = status(agent)
     rows = [line.split() for line in text.splitlines()]
     assert ["1", "78.2%", "91.5%", "57.1%", "0.0%", "0.0%", "19.0/31.2", "ok", "7/10", "pid", "3"] in rows

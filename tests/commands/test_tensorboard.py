@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.support.process import TPUGUARD, assert_refused, eventually, tpuguard
+from tests.support.process import PATIENT, TPUGUARD, assert_refused, eventually, tpuguard
 from tpuguard.tensorboard.event_files import EventFiles
 
 pytestmark = pytest.mark.slow
@@ -61,7 +61,7 @@ def test_values_are_written_and_a_hold_leaves_a_gap(rig, tmp_path):
 def setting(node, run_agent, tmp_path):
     (folder := tmp_path / "google/cloud").mkdir(parents=True)
     (folder / "aiplatform.py").write_text(AIPLATFORM)
-    agent = run_agent()
+    agent = run_agent(prefix=PATIENT)
     agent.page_when(lambda page: page.tensorcore)
     arguments = ["tensorboard", "--agent-url", agent.url, "--logdir", str(tmp_path / "new logs"), *VERTEX]
     return agent, arguments, {"PYTHONPATH": str(tmp_path)}

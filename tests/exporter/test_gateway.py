@@ -18,7 +18,7 @@ import grpc
 import pytest
 
 from tests.support.needs import need_root, need_sdk
-from tests.support.process import assert_refused, eventually, tpuguard
+from tests.support.process import PATIENT, assert_refused, eventually, tpuguard
 from tests.support.rig import BUSY
 from tpuguard.model.samples import Quantity
 from tpuguard.sensor.backends.vbar import parse_reply
@@ -43,7 +43,7 @@ def address(root):
 @pytest.fixture
 def run_gateway(run_agent, address):
     def run(*arguments, ready=lambda page: page.tensorcore):
-        agent = run_agent("--gateway-address", address, *arguments)
+        agent = run_agent("--gateway-address", address, *arguments, prefix=PATIENT)
         agent.page_when(ready)
         return agent
 
@@ -87,7 +87,7 @@ def test_the_upstream_reply_is_passed_on_whole(node, run_gateway, channel):
 def test_tcp_and_a_backend_with_no_upstream_reply(node, run_agent):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    agent = run_agent("--gateway-address", address, "--backend", "fake", "--fake-script", "12.34")
+    agent = run_agent("--gateway-address", address, "--backend=fake", "--fake-script=12.34", prefix=PATIENT)
     agent.page_when(lambda page: page.tensorcore)
     with open_channel(address) as channel:
         assert tensorcore(call(channel)) == [0.1234] * 4

@@ -11,7 +11,7 @@ from tests.support.api_server import pod
 from tests.support.chart import CHART
 from tests.support.cluster import GKE, lose_the_api, start, tell, vbar_pod
 from tests.support.jobs import in_pod
-from tests.support.process import eventually
+from tests.support.process import PATIENT, eventually
 from tpuguard.exporter.alerts.book import Book
 from tpuguard.exporter.cluster.events import write_host_condition
 from tpuguard.kube.cluster import HOST_CONDITION, Node
@@ -184,7 +184,7 @@ def test_the_condition_and_the_event_follow_the_host_and_not_the_job(node, run_h
 def test_helm_test_fails_on_each_fault_of_a_host(node, run_agent):
     script = runpy.run_path(str(CHART / "files/check_agents.py"))
     assert script["HOST_FAULTS"] == {name for name in ALERTS if has_role(name, Role.HOST_CONDITION)}
-    agent = run_agent()
+    agent = run_agent(prefix=PATIENT)
     agent.page_when(lambda page: page.tensorcore)
     pods = [(f"agent-{n}", "node-1", f"127.0.0.1:{agent.port}") for n in range(25)]
     assert script["check_all"](pods, "http").endswith("All 25 agents are well.")

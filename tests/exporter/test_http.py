@@ -11,13 +11,13 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from tests.support.certificate import make_certificate
 from tests.support.needs import need_ipv6
-from tests.support.process import DIRECT, eventually
+from tests.support.process import DIRECT, PATIENT, eventually
 from tpuguard.exporter.http import MAX_CONNECTIONS
 
 
 @pytest.fixture
 def agent(node, run_agent):
-    agent = run_agent()
+    agent = run_agent(prefix=PATIENT)
     agent.page_when(lambda page: page.tensorcore and page.values("tpu_duty_cycle_ratio"))
     return agent
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.certificate import make_certificate
-from tests.support.process import TPUGUARD, eventually
+from tests.support.process import PATIENT, TPUGUARD, eventually
 from tpuguard.exporter import http
 from tpuguard.exporter.http import HttpServer, Response, listen
 from tpuguard.exporter.tls import Certificate
@@ -149,7 +149,7 @@ def test_a_blocked_standard_error_stops_neither_http_nor_sigterm(root, connect, 
 
 
 def test_clients_cannot_take_the_last_descriptors(node, run_agent, connect):
-    agent = run_agent(prefix=["prlimit", "--nofile=64"])
+    agent = run_agent(prefix=["prlimit", "--nofile=64", *PATIENT])
     reads = agent.page_when(lambda page: page.tensorcore).reads("ok")
     for _ in range(100):
         connect(agent.port)

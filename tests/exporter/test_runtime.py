@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from tests.support.process import PATIENT
 from tests.support.rig import BUSY
 from tests.support.runtime import DCN, DUTY, counter, facts, gauge, question, transfers
 from tpuguard.exporter.jobs.runtime import read_runtime
@@ -72,7 +73,8 @@ def test_histograms_are_opt_in_and_in_seconds(node, run_agent):
     plain = run_agent()
     assert "dcn" not in plain.page_when(lambda page: page.values("tpu_duty_cycle_ratio")).text
     plain.stop()
-    page = run_agent("--runtime-histograms").page_when(lambda page: page.values("tpu_duty_cycle_ratio"))
+    agent = run_agent("--runtime-histograms", prefix=PATIENT)
+    page = agent.page_when(lambda page: page.values("tpu_duty_cycle_ratio"))
     buckets = page.series("tpu_dcn_transfer_seconds_bucket", size="8MB+")
     assert {s.labels["le"]: s.value for s in buckets} == {"0.0001": 1, "0.001": 4, "0.01": 7, "+Inf": 8}
     assert page.value("tpu_dcn_transfer_seconds_sum") == 0.004

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import tpuguard
-from tests.support import libtpu_stand_in
+from tests.support import libtpu_stand_in, process
 from tests.support.job_process import IMPORT, TENSORCORE
 from tests.support.process import eventually
 from tpuguard.sim import replies
@@ -33,7 +33,7 @@ def agent(node, job_vbar, run_agent):
     reply.chips[2].health.throttling.score = 3
     reply.chips[1].health.links[3].score = 7
     node.vbar.reply = job_vbar.reply = reply.SerializeToString()
-    agent = run_agent()
+    agent = run_agent(prefix=process.PATIENT)
     agent.page_when(lambda page: page.tensorcore)
     return agent
 
@@ -267,8 +267,8 @@ def test_the_agents_own_sdk_reads_vbar_and_not_the_agent(job_vbar, fake_agent, s
 
 def test_the_check_says_what_is_wrong(fake_agent, start_job, resolver):
     def check(url, **variables):
-        process = start_job(url, arguments=["-m", "tpuguard_job"], **variables).process
-        return process.stdout.read(), process.wait()
+        command = start_job(url, arguments=["-m", "tpuguard_job"], **variables).process
+        return command.stdout.read(), command.wait()
 
     output, code = check(fake_agent.url)
     assert (code, "Guard: on" in output, f"tensorcore_util: {TENSORCORE}" in output) == (0, True, True)

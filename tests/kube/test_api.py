@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.api_server import NODE, pod
-from tests.support.process import eventually, tpuguard
+from tests.support.process import PATIENT, eventually, tpuguard
 from tests.support.watches import Clock, follow
 from tpuguard.exporter.cluster.connection import Connection
 from tpuguard.exporter.cluster.writes import NodeWriter
@@ -141,7 +141,7 @@ def test_events_are_aggregated_and_rate_limited(api, connection, clock):
 
 
 def test_a_steady_agent_keeps_two_watches_and_writes_nothing(api, node, run_agent):
-    agent = run_agent(*api.flags)
+    agent = run_agent(*api.flags, prefix=PATIENT)
     agent.page_when(
         lambda page: page.reads("ok") >= 5 and page.value("tpuguard_signal_available", signal="pods")
     )
@@ -153,7 +153,7 @@ def test_a_steady_agent_keeps_two_watches_and_writes_nothing(api, node, run_agen
 
 def test_each_missing_permission_is_one_line_and_metrics_go_on(api, node, run_agent):
     api.refusals = {("list", "pods"): 403, ("watch", "nodes"): 403}
-    agent = run_agent(*api.flags)
+    agent = run_agent(*api.flags, prefix=PATIENT)
     eventually(lambda: len(api.asked("list", "pods")) > 1)
     agent.page_when(lambda page: page.tensorcore)
     lines = sorted(line["message"] for line in agent.log if line["severity"] != "INFO")

@@ -9,6 +9,7 @@ from tests.real_collectors.diagnostics_run import DiagnosticsRun
 from tests.real_collectors.releases import PINNED
 from tests.real_collectors.wandb_run import WandbRun
 from tests.support.needs import need
+from tests.support.process import PATIENT
 from tpuguard.sim import replies
 
 
@@ -35,7 +36,7 @@ def quiet_node(node):
 
 @pytest.fixture
 def agent(quiet_node, run_agent, root):
-    agent = run_agent("--gateway-address", f"unix://{root}/gateway.sock")
+    agent = run_agent("--gateway-address", f"unix://{root}/gateway.sock", prefix=PATIENT)
     agent.page_when(lambda page: page.tensorcore)
     return agent
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.real_collectors.releases import WANDB, pinned_release
 from tests.real_collectors.wandb_run import TENSORCORE
-from tests.support.process import eventually
+from tests.support.process import PATIENT, eventually
 
 ISOLATE = """ip link set lo up && mount --bind "$0" /etc/hosts &&
 mount -t tmpfs tmpfs /run && mkdir /run/tpuguard && exec "$@"
@@ -24,7 +24,7 @@ def test_the_sdk_and_wandb_get_values(
 ):
     hosts = tmp_path / "hosts"
     hosts.write_text("127.0.0.1 localhost\n127.0.0.2 tpuguard-gateway.tpuguard.svc\n")
-    agent = run_agent(*flags, prefix=["unshare", "--net", "--mount", "sh", "-c", ISOLATE, hosts])
+    agent = run_agent(*flags, prefix=["unshare", "--net", "--mount", "sh", "-c", ISOLATE, hosts, *PATIENT])
     beside_it = ["nsenter", f"--target={agent.process.pid}", "--net", "--mount"]
     run = start_wandb(None, beside_it, TPUGUARD_GATEWAY_ADDRESS=None, **variables)
     assert eventually(run.job.data) == ["25.00"] * 4

@@ -8,6 +8,7 @@ from tests.support.api_server import pod
 from tests.support.cluster import tell
 from tests.support.jobs import DUTY_CYCLE, by_chip, in_pod
 from tests.support.needs import capture
+from tests.support.process import PATIENT
 from tests.support.rig import BUSY
 from tpuguard.model.samples import ReadError
 from tpuguard.sensor.backends.device_plugin import DevicePluginBackend, parse_page
@@ -23,7 +24,7 @@ def read_page(tmp_path, run_agent):
         def read(text):
             (tmp_path / "metrics").write_text(text)
             url = f"http://127.0.0.1:{server.server_port}/metrics"
-            agent = run_agent("--backend", "device-plugin", "--plugin-url", url)
+            agent = run_agent("--backend", "device-plugin", "--plugin-url", url, prefix=PATIENT)
             return agent.page_when(lambda page: any(page.values("tpuguard_reads_total")))
 
         yield read

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.support.needs import capture, need_program
-from tests.support.process import eventually
+from tests.support.process import PATIENT, eventually
 from tests.support.rig import BUSY
 from tpuguard.model.settings import Settings
 from tpuguard.sensor.backends.address import vbar_address
@@ -93,12 +93,13 @@ def test_tcp_ignores_a_proxy(make_node, run_agent):
         assert agent.page_when(lambda page: page.tensorcore).tensorcore == BUSY
 
 
-def test_sigterm_does_not_wait_for_a_hanging_read(node, run_agent):
+def test_sigterm_does_not_wait_for_a_hanging_read(node, run_agent, monkeypatch):
+    monkeypatch.setattr("tpuguard.sim.vbar.HANG_SECONDS", 600)
     node.host.journal.fault = "hang"
-    agent = run_agent("--interval", "5s")
+    agent = run_agent(prefix=PATIENT)
     eventually(node.host.journal.reads)
     agent.process.send_signal(signal.SIGTERM)
-    assert agent.process.wait(timeout=2) == 0
+    assert agent.process.wait(30) == 0
     assert agent.log[-1]["event"] == "Stopped"
 
 

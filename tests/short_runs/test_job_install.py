@@ -48,7 +48,8 @@ def test_one_install_guards_a_job_and_removal_leaves_nothing(
 ):
     pip = [*PIP, "--python", pythons[True]]
     subprocess.run([*pip, "install", wheel if source == "wheel" else GIT_URL], cwd=tmp_path, check=True)
-    agent = run_agent()
+    # At this pace a value outlasts a stall of the machine.
+    agent = run_agent("--interval=3s")
     job = start_job(agent.url)
     assert (eventually(job.data), job.markers, job_vbar.reads) == (TENSORCORE, 1, 0)
     assert job.value("sys.modules['tpuguard_job'].__file__").startswith(str(tmp_path))

@@ -14,6 +14,17 @@ LISTEN = ["--listen", "127.0.0.1:0"]
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+def patched(code):
+    """A prefix for an agent's command, which runs this code in its process first."""
+    main = "import sys; del sys.argv[:3]; from tpuguard.commands import main; main()"
+    return [sys.executable, "-c", f"{code}\n{main}"]
+
+
+# At the fast pace a value lasts 0.6 s and a read may take 1 s, and a busy machine stalls for longer. This is
+# for a test that goes on to use a value that it has waited for, or that needs a read to stay in flight.
+PATIENT = patched("from tpuguard.model.state import Policy; Policy.lifetime = Policy.read_timeout = 60.0")
+
+
 def eventually(check, timeout=30, pause=0.05):
     """The first true result. The time-out only bounds a failure, and measures nothing."""
     deadline = time.monotonic() + timeout
