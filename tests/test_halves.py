@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.api_server import node as node_object
 from tests.support.needs import need_program
-from tests.support.process import AgentProcess, assert_refused, eventually, tpuguard
+from tests.support.process import AgentProcess, assert_refused, during_a_read, eventually, tpuguard
 from tests.support.rig import BUSY, least_gap
 from tpuguard.model import recording
 from tpuguard.model.samples import ReadError
@@ -172,9 +172,8 @@ def test_a_sensor_that_cannot_write_its_file_stops_reading_and_says_why(node, ru
             draft.mkdir()
         return draft.is_dir()
 
-    eventually(block_the_draft)
+    reads = during_a_read(node, lambda: eventually(block_the_draft))
     eventually(lambda: [line for line in sensor.log if "the sensor cannot write to" in line["message"]])
-    reads = len(node.host.journal.reads())
     eventually(lambda: exporter.alerts("SensorDown"))
     assert len(node.host.journal.reads()) == reads
     draft.rmdir()

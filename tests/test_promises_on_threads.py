@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.support.process import eventually, patched
+from tests.support.process import during_a_read, eventually, patched
 from tests.support.rig import least_gap
 from tpuguard.model.settings import Endpoint, Settings
 from tpuguard.run import Agent
@@ -72,11 +72,11 @@ def test_a_sensor_that_was_frozen_settles_again_before_it_reads(node, run_half):
     prefix = patched("from tpuguard.sensor import gate; gate.LONGEST_GAP = 0.5")
     sensor = run_half("sensor", "--settle", "1s", prefix=prefix)
     run_half("exporter").page_when(lambda page: page.reads("ok"))
-    sensor.process.send_signal(signal.SIGSTOP)
+    during_a_read(node, lambda: sensor.process.send_signal(signal.SIGSTOP))
     time.sleep(0.8)
     woken = time.monotonic()
     sensor.process.send_signal(signal.SIGCONT)
-    assert min(read.started for read in wait_for_reads(node, 2) if read.started > woken + 0.1) >= woken + 1
+    assert min(read.started for read in wait_for_reads(node, 2) if read.started > woken) >= woken + 1
 
 
 def test_reads_resume_after_a_time_in_which_no_thread_could_start(node, run_agent):
@@ -111,6 +111,6 @@ def test_a_read_that_hangs_for_good_fails_the_probes(node, agent, monkeypatch):
     monkeypatch.setattr(agent.sensor.backend, "read", release.wait)
     monkeypatch.setattr(loop, "HUNG_AFTER", INTERVAL)
     monkeypatch.setattr("tpuguard.exporter.wiring.STUCK_AFTER", INTERVAL)
+    eventually(lambda: "hung" in str(agent.exporter.status()["sensor"]["problem"]))
     eventually(lambda: agent.exporter.routes("/healthz", {}).status == 503)
-    assert "hung" in agent.exporter.status()["sensor"]["problem"]
     release.set()

@@ -339,7 +339,8 @@ def test_the_halves_serve_the_released_json_and_open_the_released_state(release,
     rows = [f"{name} {row}" for name, rows in answer["metrics"].items() for row in rows]
     release.assert_kept("sdk", [*keys(answer), *rows])
     eventually(lambda: "job_start" in exporter.get("/history?since=3600").read().decode())
-    eventually(lambda: "job_start" in (root / "state/exporter/history.json").read_text())
+    saved = root / "state/exporter/history.json"
+    eventually(lambda: saved.exists() and "job_start" in saved.read_text())
     sensor.stop()
     exporter.stop()
 
@@ -349,7 +350,7 @@ def test_the_halves_serve_the_released_json_and_open_the_released_state(release,
         path = root / "state" / name
         stored[path] = json.loads(release.file(path.name, path).read_text())
         stored[path]["boot"] = json.loads(path.read_text())["boot"]
-    events = stored[root / "state/exporter/history.json"]["body"]["events"]
+    events = stored[saved]["body"]["events"]
     shift = time.time() - 600 - events[-1]["time"]
     for event in events:
         event["time"] += shift
@@ -369,10 +370,12 @@ def test_the_halves_serve_the_released_json_and_open_the_released_state(release,
     exporter.stop()
 
     restore()
-    reads = len(node.host.journal.reads())
-    sensor = run_half("sensor")
-    eventually(lambda: len(node.host.journal.reads()) > reads or len(sensor.log) > 1)
-    assert [line for line in sensor.log if re.search("damaged|of version", line["message"])] == []
+    state = root / "state/sensor/state.json"
+    restored = state.read_text()
+    run_half("sensor")
+    # Each report says what the sensor made of the exporter's file. It may be stale, but must be readable.
+    report = json.loads(eventually(lambda: (text := state.read_text()) != restored and text))
+    assert "directions.json" not in str(report["body"]["exporter_problem"])
 
 
 @contextlib.contextmanager

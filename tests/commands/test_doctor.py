@@ -68,10 +68,18 @@ def test_a_recording_names_nothing_and_replays(node, make_rig, root):
     command = [*TPUGUARD, *arguments(node), "--record", "10m"]
     with subprocess.Popen(command, stdout=-1, stderr=subprocess.DEVNULL, text=True) as doctor:
         lines = [doctor.stdout.readline(), doctor.stdout.readline()]
-        play(node.host.crash(node.job, memory_gib=2))
+
+        def record_until(check):
+            while not check(recording.parse(lines, "it").frames[-1]):
+                lines.append(doctor.stdout.readline())
+
+        # Each stage lasts until it has been recorded, however late the recorder gets to run.
+        next(crash := node.host.crash(node.job))
+        record_until(lambda frame: any(process.dying for process in frame.processes))
+        play(crash)
+        record_until(lambda frame: not any(device.enable for device in frame.devices))
         play(node.host.open(node.host.new_job()))
-        while '"vfio_devices":4' not in lines[-1] or '"id":2' not in lines[-1]:
-            lines.append(doctor.stdout.readline())
+        record_until(lambda frame: any((p.id, p.vfio_devices) == (2, 4) for p in frame.processes))
         doctor.terminate()
         lines += doctor.stdout.readlines()
     assert (doctor.returncode, node.vbar_server.methods_called) == (0, set())

@@ -76,7 +76,8 @@ def test_it_survives_a_restart_of_either_half_and_misses_no_crash(node, run_half
 
     sensor, exporter = run_half("sensor"), run_half("exporter")
     eventually(lambda: subjects(history(), "job_start"))
-    eventually((root / "state/exporter" / HISTORY.name).exists)
+    saved = root / "state/exporter" / HISTORY.name
+    eventually(lambda: saved.exists() and "job_start" in saved.read_text())
     exporter.stop()
     node.host.kill_vbar_agent()
     exporter = run_half("exporter")

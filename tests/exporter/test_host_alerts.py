@@ -171,7 +171,7 @@ def test_the_condition_and_the_event_follow_the_host_and_not_the_job(node, run_h
     (node.job.process.folder / "cgroup").write_text(in_pod("train"))
     sensor, exporter = run_half("sensor"), run_half("exporter", *api.flags, "--host-condition")
     node.job.process.set_state("T")
-    eventually(lambda: exporter.alerts("JobStopped") and condition())
+    eventually(lambda: exporter.alerts("JobStopped") and condition() and api.watchers["pods"])
     api.writes.clear()
     assert eventually(condition) == ("TPUHostUnhealthy", "False", "Healthy")
     api.send("pods", "DELETED", pod())

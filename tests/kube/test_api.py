@@ -145,6 +145,7 @@ def test_a_steady_agent_keeps_two_watches_and_writes_nothing(api, node, run_agen
     agent.page_when(
         lambda page: page.reads("ok") >= 5 and page.value("tpuguard_signal_available", signal="pods")
     )
+    eventually(lambda: all(api.watchers.values()))
     assert (len(api.requests), api.writes) == (4, [])
     node.host.journal.fault = "checksum"
     [(_, resource, event)] = eventually(lambda: api.writes)
@@ -154,7 +155,7 @@ def test_a_steady_agent_keeps_two_watches_and_writes_nothing(api, node, run_agen
 def test_each_missing_permission_is_one_line_and_metrics_go_on(api, node, run_agent):
     api.refusals = {("list", "pods"): 403, ("watch", "nodes"): 403}
     agent = run_agent(*api.flags, prefix=PATIENT)
-    eventually(lambda: len(api.asked("list", "pods")) > 1)
+    eventually(lambda: len(api.asked("list", "pods")) > 1 and len(agent.alerts("PermissionMissing")) > 1)
     agent.page_when(lambda page: page.tensorcore)
     lines = sorted(line["message"] for line in agent.log if line["severity"] != "INFO")
     assert lines == ["The agent may not list pods.", "The agent may not watch nodes."]

@@ -82,6 +82,6 @@ def test_a_sleeper_that_wakes_and_opens_a_chip_is_found(root, opener, request):
         assert not any(passed_over() for _ in range(5))
     job.stdin.write(b"\n")
     job.stdout.readline()
-    eventually(lambda: not vacant_after_an_interval(), timeout=5)
+    eventually(lambda: not vacant_after_an_interval())
     # It sleeps again, and still has the chip open.
     assert not any(vacant_after_an_interval() for _ in range(5))

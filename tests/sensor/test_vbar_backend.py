@@ -13,6 +13,7 @@ from tpuguard.model.settings import Settings
 from tpuguard.sensor.backends.address import vbar_address
 from tpuguard.sim.node import SOCKET
 from tpuguard.sim.server import SimServer
+from tpuguard.sim.tree import write
 from tpuguard.wire import GET_HOST_METRICS
 from tpuguard.wire.runtime_pb2 import Reply
 
@@ -117,7 +118,8 @@ def test_a_wall_clock_that_jumps_changes_nothing(node, run_agent, tmp_path):
     }
     agent = run_agent(env=env)
     for jump in ("+0", "+30d", "+1d"):
-        offset.write_text(jump)
+        # The agent reads this file at every look at its clock, and must never find it empty.
+        write(offset, jump)
         goal = agent.page.reads("ok") + 2
         page = agent.page_when(lambda page, goal=goal: page.reads("ok") >= goal and page.tensorcore)
         assert 0 <= page.value("tpuguard_reading_age_seconds") <= 0.6
