@@ -16,15 +16,23 @@ from tpuguard.sensor import gate
 from tpuguard.sensor.host import announcements
 from tpuguard.sensor.host.procfs import Procfs
 
-# Each wait and each close leaves a line with the time, and with the sign that a look would then see.
+# Each wait and each close leaves a line with the time, and with the sign that a look would then see. A wait
+# is dated from its sign, since the process may lose its core between the two.
 WITNESS = """
-import json, os, time, tpuguard_job
+import json, os, signal, time, tpuguard_job
+shown, interrupts = [], []
+def memfd_create(*arguments, real=os.memfd_create):
+    shown.append(time.monotonic())
+    return real(*arguments)
+os.memfd_create = memfd_create
 def note(what):
     links = [os.path.realpath(f'/proc/self/fd/{n}') for n in (255, 1023, 4095)]
     signs = [link.split(':')[2].split()[0] for link in links if 'tpuguard-job:' in link]
-    os.write(2, json.dumps([what, time.monotonic(), signs]).encode() + b'\\n')
+    when = shown[-1] if what == 'wait' else time.monotonic()
+    os.write(2, json.dumps([what, when, signs]).encode() + b'\\n')
 def sleep(seconds, real=time.sleep):
     if seconds: note('wait')
+    if interrupts: signal.raise_signal(interrupts.pop())
     real(seconds)
 tpuguard_job._sleep = sleep
 # A job's own, such as gevent's, would run the job's code after its end.
@@ -120,7 +128,7 @@ def test_the_agent_sees_the_sign_of_an_exit_for_as_long_as_the_process_lasts(sta
 @pytest.mark.parametrize("ending", ["pass", "jax.clear_backends()"])
 def test_an_exception_during_the_wait_neither_cuts_it_short_nor_skips_the_close(start, ending):
     job = start("import jax, signal; signal.signal(signal.SIGALRM, signal.default_int_handler)")
-    found = end(job, f"signal.setitimer(signal.ITIMER_REAL, 0.15); {ending}")
+    found = end(job, f"witness.interrupts.append(signal.SIGALRM); {ending}")
     close = next(each for each in found if each[0] == "close")
     assert ("KeyboardInterrupt" in job.errors, close[1] - found[0][1] > gate.OLDEST_LOOK) == (True, True)
 

@@ -3,7 +3,6 @@
 import os
 import signal
 import threading
-import time
 
 import pytest
 
@@ -17,6 +16,8 @@ import tpuguard_job.latest as latest, tpuguard_job.client as client
 latest.REFRESH_SECONDS = latest.MAX_AGE_SECONDS = 0
 latest.TIMEOUT_SECONDS = latest.MAX_WAIT_SECONDS = 0.3
 """
+# For a test that counts requests or lookups, to which a request that was given up would add.
+PATIENT = "latest.MAX_WAIT_SECONDS = 30"
 GET = "tpumonitoring.get_metric('tensorcore_util').data()"
 
 
@@ -91,6 +92,7 @@ thread.join()
 
 def test_an_address_as_people_type_it_and_no_proxy(job, fake_agent):
     place = f"127.0.0.1:{fake_agent.port}"
+    job.run(PATIENT)
     job.run(f"import os; os.environ.update(http_proxy='http://{place}', ALL_PROXY='http://{place}')")
     mistakes = ("http://:80", "http://127.0.0.1:port", "127.0.0.1:70000", "http://[::1", "unix:///a", "a b")
     for bad in (f"https://{place}", *mistakes):
@@ -109,10 +111,11 @@ def test_an_address_as_people_type_it_and_no_proxy(job, fake_agent):
 def test_a_hung_lookup_blocks_neither_a_call_nor_the_exit(named_job):
     named_job.hosts.write_text("hang")
     named_job.wait_for_reason("the DNS has not answered")
-    assert (named_job.lookups.read_text(), named_job.threads, named_job.finish()) == (".", 2, "")
+    assert (eventually(named_job.lookups.read_text), named_job.threads, named_job.finish()) == (".", 2, "")
 
 
 def test_the_name_is_looked_up_rarely_and_outlives_the_dns(named_job, fake_agent):
+    named_job.run(PATIENT)
     named_job.hosts.write_text("")
     named_job.wait_for_reason("cannot look up agent.invalid: Name or service not known")
     assert named_job.lookups.read_text() == "."
@@ -246,7 +249,6 @@ def test_the_jobs_signals_stay_its_own(named_job):
     eventually(named_job.lookups.read_text)
     named_job.run("import signal; signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])")
     os.kill(named_job.process.pid, signal.SIGTERM)
-    time.sleep(0.1)
     assert named_job.value("int(signal.sigwait([signal.SIGTERM]))") == signal.SIGTERM
 
 

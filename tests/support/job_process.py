@@ -104,8 +104,10 @@ class FakeAgent(socketserver.ThreadingTCPServer):
 
     def finish_request(self, connection, _):
         with contextlib.suppress(OSError):
-            self.requests.append(connection.recv(4096))
-            self.reply(connection) if callable(self.reply) else connection.sendall(self.reply)
+            # A test may change the reply as soon as it sees the request.
+            request, reply = connection.recv(4096), self.reply
+            self.requests.append(request)
+            reply(connection) if callable(reply) else connection.sendall(reply)
 
     def hang(self, _connection):
         self.closed.wait()
