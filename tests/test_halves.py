@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.api_server import node as node_object
 from tests.support.needs import need_program
-from tests.support.process import AgentProcess, assert_refused, during_a_read, eventually, tpuguard
+from tests.support.process import PATIENT, AgentProcess, assert_refused, during_a_read, eventually, tpuguard
 from tests.support.rig import BUSY, least_gap
 from tpuguard.model import recording
 from tpuguard.model.samples import ReadError
@@ -112,7 +112,7 @@ def test_a_dead_sensors_values_go_and_a_new_sensor_keeps_the_interval(node, run_
 
 def test_a_restarted_exporter_does_not_lose_a_pause(node, run_half, root, api):
     api.objects["nodes"] = [node_object(labels={"tpuguard/pause": "true"})]
-    run_half("sensor")
+    run_half("sensor", prefix=PATIENT)
     exporter = run_half("exporter", *api.flags)
     exporter.page_when(lambda page: page.holds == {"paused"})
     exporter.stop()
@@ -127,7 +127,7 @@ def test_doctor_and_its_recording_work_from_what_the_sensor_publishes(node, run_
     env = {"TPUGUARD_STATE_DIR": f"{root}/state"}
     result = tpuguard("doctor", env=env)
     assert (result.returncode, "It is down" in result.stdout) == (1, True)
-    run_half("sensor")
+    run_half("sensor", prefix=PATIENT)
     run_half("exporter").page_when(lambda page: page.tensorcore)
     result = tpuguard("doctor", "--output", "json", "--record", "0.1s", env=env)
     checks = json.loads(result.stderr.splitlines()[0])["checks"]
