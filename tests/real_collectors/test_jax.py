@@ -21,8 +21,9 @@ import jax.extend
 signal.signal(signal.SIGINT, signal.default_int_handler)
 os.open(NODE, os.O_RDONLY)
 assert float(jax.numpy.ones(8).sum()) == 8
-def destroyed(_, write=os.write, now=time.monotonic):
+def destroyed(_, write=os.write, now=time.monotonic, sleep=time.sleep):
     write(2, b'\\ndestroyed at %f\\n' % now())
+    sleep(CLOSE_SECONDS)
 watch = weakref.ref(jax.extend.backend.get_backend(), destroyed)
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(watch))
 """
@@ -49,22 +50,34 @@ def reads(root):
 
 
 @pytest.fixture
-def reads_before_the_close(root, reads, run_agent, start_job, either_sdk):
-    def run(ending, imports="import jax", *, guarded=True):
+def end_a_job(root, reads, run_agent, start_job, either_sdk):
+    """The function that it gives returns the time at which the job's client began to be destroyed."""
+
+    def run(ending, imports="import jax", *, guarded=True, close_seconds=0):
         device, node = real_chip(root)
         job = start_job("127.0.0.1:1", guarded=guarded, path=[*either_sdk, PINNED], JAX_PLATFORMS="cpu")
-        job.run(JOB.replace("IMPORTS", imports).replace("NODE", repr(str(node))))
+        code = JOB.replace("IMPORTS", imports).replace("NODE", repr(str(node)))
+        job.run(code.replace("CLOSE_SECONDS", str(close_seconds)))
         device.set_enable(1)
         agent = run_agent("--interval", "0.02s", "--settle", "0.02s")
         eventually(lambda: len(reads) > 10)
         assert agent.status["jobs"][0]["announces_close"] is guarded
         print(repr((ENDINGS[ending], "None")), file=job.process.stdin)
         job.process.stdin.close()
-        job.process.wait(60)
-        destroyed = float(job.errors.partition("destroyed at ")[2].split()[0])
-        return sum(destroyed - 0.1 <= each <= destroyed for each in reads)
+        if not close_seconds:
+            job.process.wait(60)
+        return float(eventually(lambda: job.errors.partition("destroyed at ")[2], 60).split()[0])
 
     return run
+
+
+@pytest.fixture
+def reads_before_the_close(end_a_job, reads):
+    def count(*arguments):
+        destroyed = end_a_job(*arguments)
+        return sum(destroyed - 0.1 <= each <= destroyed for each in reads)
+
+    return count
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -78,5 +91,8 @@ def test_nor_beside_the_sdk(reads_before_the_close, imports):
 
 
 @pytest.mark.parametrize("ending", ["a normal end", "clear_backends"])
-def test_without_the_package_some_do(reads_before_the_close, ending):
-    assert reads_before_the_close(ending, guarded=False) > 0
+def test_without_the_package_reads_go_on_into_the_close(end_a_job, reads, ending):
+    """The close is drawn out, because a busy machine may make no read in any given tenth of a second."""
+    destroyed = end_a_job(ending, guarded=False, close_seconds=600)
+    # The first of them could have been on its way already.
+    eventually(lambda: sum(each > destroyed for each in reads) > 1)
