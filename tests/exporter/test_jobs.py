@@ -396,6 +396,7 @@ class TestWithoutProcfs:
 
 
 @settings(max_examples=40)
+@pytest.mark.timeout(600)
 @given(
     st.sampled_from(["v3", "v5e", "v6e", "7x"]), st.sampled_from([1, 4, 8]), st.randoms(use_true_random=False)
 )

@@ -16,6 +16,9 @@ from tpuguard.model.samples import Outcome
 from tpuguard.sim.host import ANNOUNCE_SECONDS, RESET_SECONDS
 from tpuguard.sim.usual import USUAL, Place
 
+# The race alone takes over two minutes on a busy machine. The limit is only there to end a hang.
+pytestmark = pytest.mark.timeout(600)
+
 
 @pytest.fixture(autouse=True)
 def _seeded_jitter():
