@@ -130,6 +130,23 @@ def test_fewer_chips_than_the_node_should_have(make_rig, generation, label, stat
     assert rig.alerts("ChipMissing") == states
 
 
+@pytest.mark.parametrize("mount", ["proc", "sys"])
+@pytest.mark.parametrize("alert", ["VbarAgentMissing", "LeftoverHolder", "ChipUnbound", "ChipMissing"])
+def test_losing_sight_of_the_host_is_no_all_clear(make_rig, alert, mount):
+    rig = without_vbar_agent(make_rig)
+    tell(rig, this_node=node_object(labels={f"{GKE}gke-accelerator-count": "8"}))
+    start(rig, cgroup=UNKNOWN_POD)
+    rig.host.devices[0].unbind()
+    rig.run(400)
+    assert rig.alerts(alert) == ["firing"]
+    hidden = (rig.host.root / mount).rename(rig.host.root / "hidden")
+    rig.run(400)
+    assert rig.alerts("AgentBlind") == ["firing"]
+    hidden.rename(rig.host.root / mount)
+    rig.run(400)
+    assert rig.alerts(alert) == ["firing"]
+
+
 def test_a_bad_link_is_remembered_after_its_job_until_a_reading_clears_it(rig):
     sound, reply = rig.vbar.reply, replies.host_metrics(4)
     reply.chips[1].health.links[2].score = 7
