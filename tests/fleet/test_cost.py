@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.prometheus import STEP, Prometheus, Series
 from tests.support.needs import need_program
-from tests.support.scripted_period import LENGTH, RESTARTS, ScriptedPeriod
+from tests.support.scripted_period import LENGTH, RESTARTS, ScriptedPeriod, UnindexedPeriod
 from tpuguard.fleet.cost import SECONDS, STARTS
 from tpuguard.model.job import Phase
 
@@ -137,6 +137,13 @@ def test_a_restart_during_an_outage_of_prometheus_counts(prometheus, period, ask
     prometheus.write(period.sparse_series(END, times))
     cost = ask("--prometheus", prometheus.url, "--since=30m")["cost"]
     assert (cost["total"]["restarts"], cost["coverage"]) == (2, pytest.approx(0.8, abs=0.07))
+
+
+def test_further_pods_of_a_job_with_no_index_are_no_restarts(prometheus, ask):
+    with tempfile.TemporaryDirectory(prefix="tg") as folder, UnindexedPeriod(Path(folder)) as period:
+        prometheus.write(period.series(END))
+    jobs = ask("--prometheus", prometheus.url)["cost"]["jobs"]
+    assert {job["name"]: job["restarts"] for job in jobs} == {"sweep": 0, "llama": 1}
 
 
 def counter(name, start, *values, **labels):

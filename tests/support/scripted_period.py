@@ -65,9 +65,7 @@ class ScriptedPeriod(contextlib.ExitStack):
         self._until(40)
         self._open(gemma)
         self._until(60)
-        llama = [
-            self._place("llama", host, range(4), f"llama-{n}-") for n, host in enumerate((FIRST, SECOND))
-        ]
+        llama = [self._place("llama", host, range(4), n) for n, host in enumerate((FIRST, SECOND))]
         self._until(90)
         self._open(*llama)
         self._until(120)
@@ -87,9 +85,7 @@ class ScriptedPeriod(contextlib.ExitStack):
         self._until(600)
         self._delete(*llama)
         self._until(630)
-        llama = [
-            self._place("llama", host, range(4), f"llama-{n}-") for n, host in enumerate((SECOND, FIRST))
-        ]
+        llama = [self._place("llama", host, range(4), n) for n, host in enumerate((SECOND, FIRST))]
         self._until(660)
         self._open(*llama)
         self._until(810)
@@ -137,11 +133,13 @@ class ScriptedPeriod(contextlib.ExitStack):
     def _name(self, each):
         return each.item["metadata"]["name"]
 
-    def _place(self, job, host, chips, stem=None):
+    def _place(self, job, host, chips, index=None):
         namespace, labels = _OWNERS[job]
-        stem = stem or f"{job}-"
+        stem = f"{job}-" if index is None else f"{job}-{index}-"
         name = f"{stem}{self.now:05}" if labels else job
         item = pod(name, chips=len(chips), namespace=namespace, labels=labels, generateName=stem)
+        if index is not None:
+            item["metadata"]["annotations"] = {"batch.kubernetes.io/job-completion-index": str(index)}
         self.pods.append(_Pod(job, host, chips, item))
         self._tell(host)
         return self.pods[-1]
@@ -211,3 +209,27 @@ class ScriptedPeriod(contextlib.ExitStack):
             host = cluster.add(name, pool=POOLS[name])
             host.status = json.loads(jobs.rig.agent.exporter.routes("/status", {}).body)
             host.history = jobs.rig.history()
+
+
+class UnindexedPeriod(ScriptedPeriod):
+    """A Job and a JobSet whose pods have no index, and run side by side and one after another."""
+
+    def _play(self):
+        for turn in range(2):
+            pods = []
+            for job, host, chips in (
+                ("sweep", SHARED, range(1)),
+                ("sweep", SHARED, range(1, 2)),
+                ("llama", FIRST, range(4)),
+                ("llama", SECOND, range(4)),
+            ):
+                self._until(self.now + STEP)
+                pods.append(self._place(job, host, chips))
+                self._open(pods[-1])
+                self._work(80, pods[-1])
+            self._until(self.now + STEP)
+            if turn:
+                # This is the only restart.
+                self._restart(pods[-1])
+            self._until(self.now + 3 * STEP)
+            self._delete(*pods)
