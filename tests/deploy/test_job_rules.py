@@ -218,6 +218,29 @@ def test_the_wait_for_a_jobs_first_work_is_a_chart_value_and_is_not_served_twice
 
 
 @both_ways
+def test_a_job_that_was_never_busy_needs_attention_in_each_of_its_pools_and_no_other(scraper, tmp_path):
+    def host(name, phase, end, number=0):
+        job = JobId("ml", "Job", name)
+        return job_seconds(scraper, job, (phase, 4, 1, end), host=number, lives=[(0, 20)])
+
+    series = [*host("wide", "starting", 20), *host("wide", "starting", 20, 1), *host("fine", "busy", 20)]
+    series += host("between-pods", "starting", 10)
+    shown = {"wide-0": ["wide"], "wide-1": ["wide"], "between-pods-0": ["between-pods"], "fine-0": []}
+    shown[".*"] = ["wide", "between-pods"]
+    panel = {pool: dict(queries(FLEET, "", node_pool=pool))["Nodes that need attention"] for pool in shown}
+    checks = [
+        expect(
+            f"count by (workload_job) ({panel[pool]})",
+            19,
+            *(({"workload_job": name}, 1) for name in names),
+        )
+        for pool, names in shown.items()
+    ]
+    rules = write_rules(tmp_path / "rules.yaml", "alerts.JobNeverBusy.for=5m")
+    promtool_test(tmp_path, rules, Stored(series, lingers=lingers(scraper), step=STEP), checks)
+
+
+@both_ways
 def test_a_second_agent_on_a_node_adds_no_chip_time(scraper, tmp_path):
     agents = [Agent("n1"), Agent("n1", pod="second").hold("duplicate_agent")]
     for agent in agents:

@@ -8,7 +8,7 @@ from .panels import Queries, graph, listing, number, totals
 
 _CHOSEN = f'{IN_CLUSTER}, node_pool=~"$node_pool"'
 _FIRING = f'service="tpuguard", alertstate="firing", node!="", {_CHOSEN}'
-_OF_JOBS = f'service="tpuguard", alertstate="firing", alertname=~"SliceStalled|JobNeverBusy", {_CHOSEN}'
+_OF_JOBS = 'service="tpuguard", alertstate="firing", alertname=~"SliceStalled|JobNeverBusy"'
 _CHIP_SECONDS = "team:tpu_chip_seconds:increase"
 _JOB_SECONDS = "job:tpu_chip_seconds:increase"
 _JOB = f"{CLUSTER}, workload_namespace, workload_kind, workload_name"
@@ -100,7 +100,11 @@ def _protection() -> Rows:
 def _now() -> Rows:
     alerts = f"{CLUSTER}, node, node_pool, workload_jobset, workload_job, slurm_job, alertname, severity"
     firing = current(f"ALERTS{{{_FIRING}}}")
-    of_jobs = current(f"ALERTS{{{_OF_JOBS}}}")
+    # JobNeverBusy names no pool, since a job can span several. It outlasts the job's chip time by 10 minutes.
+    in_pool = f"last_over_time({_JOB_SECONDS}{{{_CHOSEN}}}[15m])"
+    anywhere = current(f"ALERTS{{{_OF_JOBS}, {IN_CLUSTER}}}")
+    named = current(f"ALERTS{{{_OF_JOBS}, {_CHOSEN}}}")
+    of_jobs = f"({named} or {anywhere} and on ({_JOB}) {in_pool})"
     critical = current(f'ALERTS{{severity="critical", {_FIRING}}}')
     return {
         "Now": [
