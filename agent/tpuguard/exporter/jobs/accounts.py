@@ -26,8 +26,8 @@ class Accounts:
     """One thread calls `update`, and any may call `added_to`."""
 
     def __init__(self, clock: Clock) -> None:
-        self._by_use = ChipTime[Account](clock)
-        self._by_job = ChipTime[JobAccount](clock)
+        self._by_use = ChipTime(clock, Account.unseen)
+        self._by_job = ChipTime(clock, JobAccount.unseen)
         self._starts = ChipTime[Worker](clock)
         # None until jobs have first been seen.
         self._runs: Runs | None = None

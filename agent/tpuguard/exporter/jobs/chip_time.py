@@ -1,9 +1,9 @@
 """The counters of chips' time, and of jobs' starts."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Generic, TypeVar
 
 from tpuguard.model.latest import Clock
 
@@ -14,12 +14,7 @@ LONGEST_GAP = 15.0
 # Prometheus counts only from a series' first sample, so that sample must be 0 or a short job's start is lost.
 INTERVALS_AT_ZERO = 2
 
-
-class _Account(Protocol):
-    def unseen(self) -> Self: ...
-
-
-Key = TypeVar("Key", bound=_Account)
+Key = TypeVar("Key")
 
 
 @dataclass
@@ -32,11 +27,12 @@ class _Total:
 class ChipTime(Generic[Key]):
     """`update` sets each account's number of chips, and time is added at those rates until the next update.
 
+    While the chips cannot be seen, an account's time goes to `unseen(account)`, or by default stays with it.
     The clock is read under the lock, so that no counter can ever be seen to fall.
     """
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self, clock: Clock, unseen: Callable[[Key], Key] = lambda account: account) -> None:
+        self._clock, self._when_unseen = clock, unseen
         self._lock = threading.Lock()
         self._totals: dict[Key, _Total] = {}
         self._rates: Mapping[Key, float] = {}
@@ -79,5 +75,6 @@ class ChipTime(Generic[Key]):
     def _unseen(self) -> dict[Key, float]:
         rates: dict[Key, float] = {}
         for account, chips in self._rates.items():
-            rates[account.unseen()] = round(rates.get(account.unseen(), 0.0) + chips, 9)
+            unseen = self._when_unseen(account)
+            rates[unseen] = round(rates.get(unseen, 0.0) + chips, 9)
         return rates

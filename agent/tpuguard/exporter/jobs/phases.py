@@ -37,9 +37,6 @@ class Worker(NamedTuple):
     job: JobId
     name: str
 
-    def unseen(self) -> "Worker":
-        return self
-
 
 @dataclass(frozen=True)
 class Run:
