@@ -18,63 +18,11 @@ groups:
           label_replace(label_join(last_over_time(tpuguard_metrics_held[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         ) == 1
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="MetricsHeld"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
-    labels:
-      service: tpuguard
-      severity: warning
-  - alert: SensorDown
-    annotations:
-      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
-        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
-        `\$0` }}{{ else }}tpuguard status{{ end }}'
-      description: The sensor on {{ $labels.node }} has stopped reporting, so there
-        are no host metrics and no crash is noticed.
-      runbook_url: docs/runbook.md#sensordown
-      summary: tpuguard's sensor is not running, or is stuck.
-    expr: |
-      (
-        group by (project_id, location, cluster, node) (
-          label_replace(label_join(last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
-        )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
-      topk by (project_id, location, cluster, node) (1,
-        timestamp(ALERTS{service="tpuguard", alertname="SensorDown"}) > time() - 75
-        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
-      or on (project_id, location, cluster, node) (
-        group by (project_id, location, cluster, node) (
-          label_replace(label_join(last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
-        )
-      )
-    for: 10m
-    labels:
-      service: tpuguard
-      severity: warning
-  - alert: AgentBlind
-    annotations:
-      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
-        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
-        `\$0` }}{{ else }}tpuguard status{{ end }}'
-      description: tpuguard on {{ $labels.node }} is blind, so it makes no read.
-      runbook_url: docs/runbook.md#agentblind
-      summary: tpuguard cannot see the chips or their holders.
-    expr: |
-      (
-        group by (project_id, location, cluster, node) (
-          label_replace(label_join(last_over_time(tpuguard_hold{reason="blind"}[75s]) == 1 unless on (project_id, location, cluster, job, instance, pod) last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
-        )
-      )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
-      topk by (project_id, location, cluster, node) (1,
-        timestamp(ALERTS{service="tpuguard", alertname="AgentBlind"}) > time() - 75
-        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
-    for: 10m
     labels:
       service: tpuguard
       severity: warning
@@ -107,11 +55,11 @@ groups:
       (
         max by (project_id, location, cluster, node) (last_over_time(node:tpuguard_missing:info[45s]))
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="AgentMissing"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
       or on (project_id, location, cluster, node) (
         max by (project_id, location, cluster, node) (last_over_time(node:tpuguard_missing:info[45s]))
       )
@@ -135,11 +83,11 @@ groups:
           label_replace(label_join(increase(tpuguard_gateway_requests_total{outcome="job_method"}[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="JobUsesGateway"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
     labels:
       service: tpuguard
       severity: warning
@@ -147,24 +95,24 @@ groups:
   name: tpuguard-chip-time
   rules:
   - expr: |
-      sum without (node, target, instance, pod, job, namespace, container, service, endpoint) (
+      30 * sum without (node, target, instance, pod, job, namespace, container, service, endpoint) (
         label_replace(label_join((
-          30 * irate(last_over_time(tpu_chip_seconds_total[10m])[60s:30s] offset 1m) > 0
+          irate(last_over_time(tpu_chip_seconds_total[10m])[60s:30s] offset 1m) > 0
           unless on (project_id, location, cluster, job, instance, pod) tpuguard_hold{reason="duplicate_agent"} offset 1m == 1
         ), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
       )
     record: team:tpu_chip_seconds:increase
   - expr: |
-      sum by (project_id, location, cluster, node_pool, phase, workload_namespace, workload_kind, workload_name) (
-        label_replace(label_join(30 * irate(last_over_time(tpu_job_chip_seconds_total[10m])[60s:30s] offset 1m) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+      30 * sum by (project_id, location, cluster, node_pool, phase, workload_namespace, workload_kind, workload_name) (
+        label_replace(label_join(irate(last_over_time(tpu_job_chip_seconds_total[10m])[60s:30s] offset 1m) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
       )
     record: job:tpu_chip_seconds:increase
   - expr: |
-      sum by (project_id, location, cluster, node_pool) (
+      30 * sum by (project_id, location, cluster, node_pool) (
         max by (project_id, location, cluster, node) (
-          label_replace(label_join(30 * irate(last_over_time(tpuguard_vbar_agent_crashes_total[10m])[60s:30s] offset 1m) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+          label_replace(label_join(irate(last_over_time(tpuguard_vbar_agent_crashes_total[10m])[60s:30s] offset 1m) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
         * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
       )
@@ -228,11 +176,11 @@ groups:
           label_replace(label_join(last_over_time(tpu_device_state{state=~"unbound|missing"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="ChipUnbound"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
     for: 10m
     labels:
       service: tpuguard
@@ -255,35 +203,11 @@ groups:
         )
         or group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="ChipMissing"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?"))
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="ChipMissing"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
-    for: 10m
-    labels:
-      service: tpuguard
-      severity: warning
-  - alert: NoChips
-    annotations:
-      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
-        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
-        `\$0` }}{{ else }}tpuguard status{{ end }}'
-      description: '{{ $labels.node }} has no PCI device that tpuguard knows as a
-        TPU.'
-      runbook_url: docs/runbook.md#nochips
-      summary: tpuguard finds no TPU on a node.
-    expr: |
-      (
-        group by (project_id, location, cluster, node) (
-          label_replace(label_join(last_over_time(tpuguard_hold{reason="no_chips"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
-        )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
-      topk by (project_id, location, cluster, node) (1,
-        timestamp(ALERTS{service="tpuguard", alertname="NoChips"}) > time() - 75
-        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
     for: 10m
     labels:
       service: tpuguard
@@ -303,11 +227,11 @@ groups:
           label_replace(label_join(last_over_time(tpu_ici_link_health_score[4m]) >= 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="IciLinkUnhealthy"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
     for: 10m
     labels:
       service: tpuguard
@@ -327,11 +251,11 @@ groups:
           label_replace(label_join(last_over_time(tpu_throttle_score[4m]) >= 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="ChipThrottled"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
     for: 15m
     labels:
       service: tpuguard
@@ -357,11 +281,11 @@ groups:
       (
         max by (project_id, location, cluster, node, kind) (last_over_time(node:tpu_foreign_collectors:max[45s]))
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="UnguardedCollector"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
     for: 10m
     labels:
       service: tpuguard
@@ -458,6 +382,94 @@ groups:
       / on (project_id, location, cluster, workload_namespace, workload_jobset, workload_job, slurm_job) group_left () clamp_min(last_over_time(workload:tpu_tensorcore_utilization_ratio:median5m[45s]), 0.01)
     record: node:tpu_tensorcore_utilization_vs_jobset:top3
 - interval: 30s
+  name: tpuguard-holds
+  rules:
+  - expr: |
+      group by (project_id, location, cluster, node, reason) (
+        label_replace(label_join(last_over_time(tpuguard_hold[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+      )
+      * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
+    record: node:tpuguard_hold:info
+  - expr: |
+      count by (project_id, location, cluster, node_pool, reason) (
+        topk by (project_id, location, cluster, node, reason) (1, last_over_time(node:tpuguard_hold:info[45s]))
+      )
+    record: node_pool:tpuguard_hold:count
+  - expr: |
+      group by (project_id, location, cluster, node) (
+        label_replace(label_join(last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+      )
+    record: node:tpuguard_sensor_down:info
+  - alert: SensorDown
+    annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
+      description: The sensor on {{ $labels.node }} has stopped reporting, so there
+        are no host metrics and no crash is noticed.
+      runbook_url: docs/runbook.md#sensordown
+      summary: tpuguard's sensor is not running, or is stuck.
+    expr: |
+      (
+        group by (project_id, location, cluster, node) (last_over_time(node:tpuguard_sensor_down:info[45s]))
+      )
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      topk by (project_id, location, cluster, node) (1,
+        timestamp(ALERTS{service="tpuguard", alertname="SensorDown"}) > time() - 75
+        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
+      )
+      or on (project_id, location, cluster, node) (
+        group by (project_id, location, cluster, node) (last_over_time(node:tpuguard_sensor_down:info[45s]))
+      )
+    for: 10m
+    labels:
+      service: tpuguard
+      severity: warning
+  - alert: AgentBlind
+    annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
+      description: tpuguard on {{ $labels.node }} is blind, so it makes no read.
+      runbook_url: docs/runbook.md#agentblind
+      summary: tpuguard cannot see the chips or their holders.
+    expr: |
+      (
+        group by (project_id, location, cluster, node) (last_over_time(node:tpuguard_hold:info{reason="blind"}[45s]))
+        unless on (project_id, location, cluster, node) last_over_time(node:tpuguard_sensor_down:info[45s])
+      )
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      topk by (project_id, location, cluster, node) (1,
+        timestamp(ALERTS{service="tpuguard", alertname="AgentBlind"}) > time() - 75
+        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
+      )
+    for: 10m
+    labels:
+      service: tpuguard
+      severity: warning
+  - alert: NoChips
+    annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
+      description: '{{ $labels.node }} has no PCI device that tpuguard knows as a
+        TPU.'
+      runbook_url: docs/runbook.md#nochips
+      summary: tpuguard finds no TPU on a node.
+    expr: |
+      (
+        group by (project_id, location, cluster, node) (last_over_time(node:tpuguard_hold:info{reason="no_chips"}[45s]))
+      )
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      topk by (project_id, location, cluster, node) (1,
+        timestamp(ALERTS{service="tpuguard", alertname="NoChips"}) > time() - 75
+        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
+      )
+    for: 10m
+    labels:
+      service: tpuguard
+      severity: warning
+- interval: 30s
   name: tpuguard-hosts
   rules:
   - alert: VbarAgentMissing
@@ -472,11 +484,11 @@ groups:
       (
         group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="VbarAgentMissing"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?"))
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="VbarAgentMissing"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
     labels:
       service: tpuguard
       severity: critical
@@ -493,11 +505,11 @@ groups:
       (
         group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="LeftoverHolder"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?"))
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="LeftoverHolder"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
     for: 2m
     labels:
       service: tpuguard
@@ -528,11 +540,11 @@ groups:
           label_replace(label_join(last_over_time(tpu_job_error{kind="hang"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="JobHung"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
     labels:
       service: tpuguard
       severity: warning
@@ -559,11 +571,11 @@ groups:
           label_replace(label_join(last_over_time(tpu_job_error{kind="slice_error"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="SliceError"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
     labels:
       service: tpuguard
       severity: warning
@@ -584,11 +596,11 @@ groups:
       (
         group by (project_id, location, cluster, node) (label_replace(label_join(last_over_time(tpuguard_alert{alert="JobStopped"}[75s]), "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?"))
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="JobStopped"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
     for: 2m
     labels:
       service: tpuguard
@@ -697,11 +709,11 @@ groups:
           label_replace(label_join(increase(tpuguard_vbar_agent_crashes_total[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="VbarAgentCrashed"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
       or on (project_id, location, cluster, node) (
         sum by (project_id, location, cluster, node) (
           label_replace(label_join(increase(tpuguard_vbar_agent_crashes_total[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
@@ -727,11 +739,11 @@ groups:
             / (tpuguard_vbar_agent_memory_limit_bytes > 0) > 0.9, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="VbarAgentMemoryHigh"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
     for: 2m
     labels:
       service: tpuguard
@@ -753,11 +765,11 @@ groups:
           label_replace(label_join(increase(tpuguard_plugin_checksum_errors_total[15m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         )) >= 1
       )
-      * on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
       topk by (project_id, location, cluster, node) (1,
         timestamp(ALERTS{service="tpuguard", alertname="ChecksumError"}) > time() - 75
         or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      ) ^ 0
+      )
     labels:
       service: tpuguard
       severity: warning
@@ -765,21 +777,8 @@ groups:
   name: tpuguard-reads
   rules:
   - expr: |
-      group by (project_id, location, cluster, node, reason) (
-        label_replace(label_join(last_over_time(tpuguard_hold[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
-      )
-      * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
-    record: node:tpuguard_hold:info
-  - expr: |
-      count by (project_id, location, cluster, node_pool, reason) (
-        topk by (project_id, location, cluster, node, reason) (1, last_over_time(node:tpuguard_hold:info[45s]))
-      )
-    record: node_pool:tpuguard_hold:count
-  - expr: |
       sum by (project_id, location, cluster, node_pool, outcome) (
-        sum by (project_id, location, cluster, node, outcome) (
-          label_replace(label_join(rate(tpuguard_reads_total[5m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
-        )
+        label_replace(label_join(rate(tpuguard_reads_total[5m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
         * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
       )
     record: node_pool:tpuguard_reads:rate5m

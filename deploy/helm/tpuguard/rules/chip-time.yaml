@@ -1,6 +1,6 @@
 # What adds up over time: chip-hours by team and by job, and crashes. JobNeverBusy follows from a job's chip time.
 {{- $step := .shorterInterval }}
-{{- $rise := printf "%d * irate(last_over_time(%%s[10m])[%ds:%ds] offset 1m) > 0" $step (mul 2 $step) $step }}
+{{- $rise := printf "irate(last_over_time(%%s[10m])[%ds:%ds] offset 1m) > 0" (mul 2 $step) $step }}
 # It runs at least once a scrape, so that it sees each counter start at 0.
 interval: {{ $step }}s
 rules:
@@ -11,7 +11,7 @@ rules:
   # This one names the labels to drop, since a plain rules file cannot know which pod labels the agents export.
   - record: team:tpu_chip_seconds:increase
     expr: |
-      sum without (node, target, instance, pod, job, namespace, container, service, endpoint) (
+      {{ $step }} * sum without (node, target, instance, pod, job, namespace, container, service, endpoint) (
         {{ include "withNode" (printf `(
           %s
           unless on (%s) tpuguard_hold{reason="duplicate_agent"} offset 1m == 1
@@ -21,7 +21,7 @@ rules:
 
   - record: job:tpu_chip_seconds:increase
     expr: |
-      sum by ({{ .cluster }}, node_pool, phase, {{ .wholeJob }}) (
+      {{ $step }} * sum by ({{ .cluster }}, node_pool, phase, {{ .wholeJob }}) (
         {{ include "withNode" (printf $rise "tpu_job_chip_seconds_total") }}
         {{ .addPool }}
       )
@@ -29,7 +29,7 @@ rules:
   # Two agents on a node see the same crash.
   - record: node_pool:tpuguard_vbar_agent_crashes:increase
     expr: |
-      sum by ({{ .cluster }}, node_pool) (
+      {{ $step }} * sum by ({{ .cluster }}, node_pool) (
         max by ({{ .node }}) (
           {{ include "withNode" (printf $rise "tpuguard_vbar_agent_crashes_total") }}
         )

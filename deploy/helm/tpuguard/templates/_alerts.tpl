@@ -100,16 +100,19 @@ character even then, so that is replaced.
 {{/*
 An alert whose labels change is a new alert: it would page again when the crash ends the job. So one that is
 already active keeps the pool, namespace and JobSet that it began with.
+
+The join is by %, which leaves a value as it is, since a timestamp is far larger. To multiply, every alert would
+first have to turn each node's timestamp into 1.
 */}}
 {{- define "tpuguard.withContext" -}}
 (
 {{ trim .rule.expr | indent 2 }}
 )
-* on ({{ .node }}) group_left (node_pool, {{ if not .rule.namesItsJob }}workload_namespace, {{ end }}workload_jobset)
+% on ({{ .node }}) group_left (node_pool, {{ if not .rule.namesItsJob }}workload_namespace, {{ end }}workload_jobset)
 topk by ({{ .node }}) (1,
   timestamp(ALERTS{service="tpuguard", alertname="{{ .rule.alert }}"}) > time() - $max_age_seconds
   or on ({{ .node }}) timestamp(node:tpuguard_context:info)
-) ^ 0
+)
 {{- if .rule.evenIfUnknown }}
 or on ({{ .node }}) (
 {{ trim .rule.expr | indent 2 }}
