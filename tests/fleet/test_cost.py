@@ -1,6 +1,7 @@
 """The chip-hours of a period whose truth is known, through real agents and a real Prometheus."""
 
 import contextlib
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -56,6 +57,7 @@ def test_every_figure_is_close_to_the_truth(cost, period):
     found = cost("--since=30m")
     assert_true(found, period.chip_seconds())
     assert {job["name"]: job["restarts"] for job in found["jobs"]} == RESTARTS
+    assert found["total"]["restarts_exact"]
     assert [job["name"] for job in found["jobs"]] == ["llama", "sweep", "gemma", "smoke"]
     assert [(team["namespace"], team["labels"], team["restarts"]) for team in found["teams"]] == [
         ("ml", {"label_a_io_queue": "pretrain"}, 2),
@@ -139,11 +141,13 @@ def test_a_restart_during_an_outage_of_prometheus_counts(prometheus, period, ask
     assert (cost["total"]["restarts"], cost["coverage"]) == (2, pytest.approx(0.8, abs=0.07))
 
 
-def test_further_pods_of_a_job_with_no_index_are_no_restarts(prometheus, ask):
+def test_restarts_of_a_job_with_no_index_are_only_a_bound(prometheus, ask, run):
     with tempfile.TemporaryDirectory(prefix="tg") as folder, UnindexedPeriod(Path(folder)) as period:
         prometheus.write(period.series(END))
     jobs = ask("--prometheus", prometheus.url)["cost"]["jobs"]
-    assert {job["name"]: job["restarts"] for job in jobs} == {"sweep": 0, "llama": 1}
+    found = {job["name"]: (job["restarts"], job["restarts_exact"]) for job in jobs}
+    assert found == {"sweep": (3, False), "llama": (4, False)}
+    assert re.search(r"Job research/sweep .* up to 3$", run("--prometheus", prometheus.url)[1], re.MULTILINE)
 
 
 def counter(name, start, *values, **labels):

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tpuguard.fleet.prometheus import Prometheus, Series
-from tpuguard.model.job import JOB_LABELS, JobId, Phase
+from tpuguard.model.job import ANY_POD, JOB_LABELS, JobId, Phase
 from tpuguard.process.errors import UnreachableError
 
 SECONDS, STARTS = "tpu_job_chip_seconds_total", "tpu_job_starts_total"
@@ -48,6 +48,8 @@ class Job(NamedTuple):
 class Spending:
     hours: dict[Phase, float] = field(default_factory=lambda: dict.fromkeys(Phase, 0.0))
     restarts: int = 0
+    # If not, there may have been fewer. The further pods of an unindexed Job look just like restarts.
+    restarts_exact: bool = True
 
     @property
     def total(self) -> float:
@@ -117,7 +119,8 @@ class _Queries:
 
         # The three differ in their labels, so `or` keeps them all.
         runs = f"{self._in_pool(f'({seen} or {unseen})', self.since)} or {earlier}"
-        return f"max by ({_JOB}) (sum by ({worker}) ({runs})) - 1 > 0"
+        marked = f'label_replace(sum by ({worker}) ({runs}), "unindexed", "1", "worker", ".*[{ANY_POD}]")'
+        return f"max by ({_JOB}, unindexed) ({marked}) - 1 > 0"
 
     def agents(self, step: int) -> str:
         scraped = self._in_pool(f"last_over_time({_COUNTING_AGENTS}[{step}s])", step)
@@ -140,7 +143,7 @@ def ask(prometheus: Prometheus, *, now: float, since: float, namespace: str, poo
             f"Prometheus at {prometheus.url} has no series in that time from a 0.3 agent or later{where}. "
             "Check that it scrapes them, as with the chart's monitoring.podMonitor or podMonitoring."
         )
-    cost = _add_up(spent.result(), {_job(each): int(_number(each)) for each in restarted}, team_labels)
+    cost = _add_up(spent.result(), restarted, team_labels)
     counts = [point for each in agents for point in each.values]
     return replace(
         cost,
@@ -160,7 +163,7 @@ def _number(series: Series) -> float:
     return number
 
 
-def _add_up(spent: Iterable[Series], restarts: Mapping[Job, int], team_labels: list[str]) -> Cost:
+def _add_up(spent: Iterable[Series], restarted: Iterable[Series], team_labels: list[str]) -> Cost:
     total, teams, jobs = (
         Spending(),
         defaultdict[Team, Spending](Spending),
@@ -177,9 +180,14 @@ def _add_up(spent: Iterable[Series], restarts: Mapping[Job, int], team_labels: l
         hours_by_team[job][team] = hours_by_team[job].get(team, 0.0) + hours
     # A job's pods may differ in their labels. Its restarts then go to the team that had most of its time.
     team_of = {job: max(hours, key=hours.__getitem__) for job, hours in hours_by_team.items()}
+    restarts = defaultdict[Job, list[tuple[int, bool]]](list)
+    for series in restarted:
+        restarts[_job(series)].append((int(_number(series)), "unindexed" not in series.metric))
     for job, team in team_of.items():
+        most, is_exact = max(restarts[job], default=(0, True))
         for spending in (total, teams[team], jobs[job]):
-            spending.restarts += restarts.get(job, 0)
+            spending.restarts += most
+            spending.restarts_exact &= is_exact
     return Cost(
         total,
         dict(sorted(teams.items(), key=lambda item: (-item[1].wasted, item[0]))),

@@ -202,4 +202,5 @@ def _spending(spending: Spending) -> dict[str, Any]:
         "wasted_chip_hours": round(spending.wasted, 6),
         "phases": {phase: round(hours, 6) for phase, hours in spending.hours.items()},
         "restarts": spending.restarts,
+        "restarts_exact": spending.restarts_exact,
     }

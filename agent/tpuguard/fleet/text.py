@@ -124,7 +124,8 @@ def _figures(spending: Spending) -> tuple[str, ...]:
     lost = (f"{spending.hours[phase]:,.1f}" for phase in _LOST)
     is_known = spending.hours[Phase.UNKNOWN] <= spending.total / 2
     busy = _percent(spending.busy_share) if is_known else "?"
-    return f"{spending.total:,.1f}", busy, *lost, f"{spending.restarts:,}"
+    bound = "" if spending.restarts_exact else "up to "
+    return f"{spending.total:,.1f}", busy, *lost, f"{bound}{spending.restarts:,}"
 
 
 def _aligned(rows: Sequence[Sequence[str]], *, numbers: bool = False) -> Iterator[str]:

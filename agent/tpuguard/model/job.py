@@ -16,6 +16,7 @@ LABELS = {
 KINDS = (*LABELS, STATEFUL_SET, DEPLOYMENT, POD, SLURM)
 # The labels that name a job on a metric.
 JOB_LABELS = ("workload_namespace", "workload_kind", "workload_name")
+ANY_POD = "*"
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
@@ -66,10 +67,13 @@ def job_of_pod(metadata: Mapping[str, Any]) -> JobId:
 
 
 def worker_of_pod(metadata: Mapping[str, Any]) -> str:
-    """A name that the pod shares with those that replace it, and with no other.
+    """A name that the pod shares with those that replace it. A Job's pods differ only in a random ending.
 
-    The pods of one index of a Job differ only in a random ending. Without an index, nothing tells a pod's
-    replacement from its peers, so each pod is a worker of its own.
+    Without an index its peers share that name too, which then ends in ANY_POD.
     """
-    stem = metadata.get("generateName") if _INDEX in (metadata.get("annotations") or {}) else None
-    return str(stem or metadata["name"]).removesuffix("-")
+    stem = metadata.get("generateName") if job_of_pod(metadata).kind in (JOBSET, JOB) else None
+    if not stem:
+        return str(metadata["name"])
+    return (
+        str(stem).removesuffix("-") if _INDEX in (metadata.get("annotations") or {}) else f"{stem}{ANY_POD}"
+    )

@@ -97,7 +97,8 @@ JOB_METRICS = (
     ),
     Metric(
         "tpu_job_starts_total",
-        "Runs that a job's worker began on this node. A worker is a Job's index, a pod or a Slurm host.",
+        "Runs that a job's worker began on this node. A worker is a Job's index, a pod or a Slurm host. "
+        "One that ends in * is all the pods of an unindexed Job.",
         ("worker", *JOB_LABELS),
         lambda s: [({"worker": name} | job.labels, n) for (job, name), n in sorted(s.job_starts.items())],
     ),
