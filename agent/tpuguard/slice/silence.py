@@ -88,7 +88,8 @@ def forgotten(incident: Incident) -> Outcome | None:
     has_a_reason = any(f.sign.part is Part.STOP and f.sign is not causes.STOPPED for f in incident.harm)
     if has_a_reason or any(fact.pod in kept and not fact.until for fact in incident.of(Part.ERROR)):
         return None
-    return may_have_gone_first(ended, _complaints(incident) or incident.of(Part.STOP))
+    trouble = _complaints(incident) or incident.of(Part.STOP)
+    return may_have_gone_first(ended, trouble) if trouble else None
 
 
 def _complaints(incident: Incident) -> list[Fact]:

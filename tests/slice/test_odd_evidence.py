@@ -1,0 +1,38 @@
+"""Verdicts on evidence that a real cluster leaves, and that the benchmark's kinds do not."""
+
+from random import Random
+
+import pytest
+
+from benchmarks.failure_kinds import crash, one_dies
+from benchmarks.failures import BEGAN, ask
+from benchmarks.mock_cluster import Cluster
+from benchmarks.mock_job import Ending, Job, Shape
+from tpuguard.model.job import JOB
+
+
+def new_job(*, has_events=True):
+    """Its controller stops the other pods as soon as one fails."""
+    job = Job(
+        Cluster(has_agents=True, has_events=has_events), Shape(JOB, 8, 1, Ending.KEPT), Random(0), BEGAN
+    )
+    job.patient, job.notices_after, job.peer_code, job.stop_code = False, 100, 1, 143
+    return job
+
+
+def answer(job):
+    job.catch_up()
+    job.cluster.now = job.wait(15, 15)
+    report = ask(job)
+    return report.verdict.cause, [each.node for each in report.suspects]
+
+
+def test_a_new_agent_is_no_doubt_where_nothing_complained_or_was_stopped():
+    job = new_job()
+    job.run()
+    for pod in job.workers:
+        job.close(pod, job.time)
+    job.exit(job.victim, job.wait(450, 450), 137, "OOMKilled")
+    gone = job.others[0]
+    gone.removed, gone.node.agent_since = True, job.wait(30, 30)
+    assert gone.node.name not in answer(job)[1]
