@@ -36,3 +36,12 @@ def test_a_new_agent_is_no_doubt_where_nothing_complained_or_was_stopped():
     gone = job.others[0]
     gone.removed, gone.node.agent_since = True, job.wait(30, 30)
     assert gone.node.name not in answer(job)[1]
+
+
+def test_a_host_is_not_blamed_because_its_agent_has_forgotten_a_stop():
+    job = new_job(has_events=False)
+    job.run(4000, 4000)
+    job.delete(job.victim, job.time)
+    job.collapse(job.time)
+    job.others[0].node.agent_since = job.wait(60, 60)
+    assert answer(job)[1] == []

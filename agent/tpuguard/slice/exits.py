@@ -42,8 +42,10 @@ def ended_unseen(incident: Incident) -> Outcome | None:
     stopped = {fact.pod for fact in incident.of(Part.STOP)}
     accounted = stopped | {pod.name for pod in pods} | {fact.pod for fact in attempt.facts if is_an_end(fact)}
     rest = one_each(f for f in attempt.facts if f.sign is causes.STARTED and f.pod not in accounted)
-    # The Event of a start expires while its pod runs, and then only the pod's host is known.
-    rest = rest or [Fact(causes.STARTED, node, "") for node in _unrecorded(incident)]
+    # The Event of a start expires while its pod runs, and then only the pod's host is known. That host's
+    # agent may merely have lost the record of a stop, so the kubelets' own word is needed.
+    if not rest and _has_events(incident):
+        rest = [Fact(causes.STARTED, node, "") for node in _unrecorded(incident)]
     # Of two pods, either may have given up on the other.
     if len(rest) != 1 or len(stopped) < max(2, len(incident.hosts) - 1):
         return None
@@ -158,6 +160,11 @@ def _may_have_only_waited(first: Fact, errors: Sequence[Fact], incident: Inciden
     if len(alike) > 1 and (rest := [host.node for host in incident.hosts if host.node not in failed]):
         return f"others ended so too, and may all have given up on {some_of(rest)}, where no pod failed"
     return ""
+
+
+def _has_events(incident: Incident) -> bool:
+    """Whether the kubelets' Events of that time are still there. A kubelet writes one for each stop."""
+    return any(fact.detail == "Killing" for fact in incident.harm)
 
 
 def _unrecorded(incident: Incident) -> list[str]:
