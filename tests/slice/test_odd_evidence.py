@@ -45,3 +45,10 @@ def test_a_host_is_not_blamed_because_its_agent_has_forgotten_a_stop():
     job.collapse(job.time)
     job.others[0].node.agent_since = job.wait(60, 60)
     assert answer(job)[1] == []
+
+
+def test_a_lone_kill_is_named_while_the_events_show_no_probe():
+    job = new_job()
+    job.run()
+    one_dies(job, 137)
+    assert answer(job) == ("pod", [job.victim.node.name])

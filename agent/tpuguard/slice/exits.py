@@ -150,11 +150,9 @@ def _may_have_only_waited(first: Fact, errors: Sequence[Fact], incident: Inciden
     if first.detail == ABORTED:
         return "JAX also aborts so when it has waited too long for a peer"
     alike = [f for f in incident.of(Part.ERROR) if f.sign is first.sign and f.detail == first.detail]
-    if first.sign is causes.KILLED:
-        # Only the kubelets' Events would tell of a probe, and of others that were about to be killed for it.
-        has_events = any(fact.detail == "Killing" for fact in incident.of(Part.STOP))
-        if len(alike) > 1 or not (has_events or errors[1:]):
-            return "it may have been only the first to fail a probe, and no Event is left to say"
+    # Only the kubelets' Events would tell of a probe, and of others that were about to be killed for it.
+    if first.sign is causes.KILLED and not _has_events(incident) and (len(alike) > 1 or not errors[1:]):
+        return "it may have been only the first to fail a probe, and no Event says whether it was"
     # A pod's death brings all of its peers down. One that stayed up may be what the rest gave up on.
     failed = {fact.node for fact in errors}
     if len(alike) > 1 and (rest := [host.node for host in incident.hosts if host.node not in failed]):
