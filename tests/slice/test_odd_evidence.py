@@ -52,3 +52,17 @@ def test_a_lone_kill_is_named_while_the_events_show_no_probe():
     job.run()
     one_dies(job, 137)
     assert answer(job) == ("pod", [job.victim.node.name])
+
+
+@pytest.mark.parametrize("probe", ["liveness", "startup"])
+@pytest.mark.parametrize(("others_last_missed", "cause"), [(200, "pod"), (8, "program")])
+def test_misses_of_a_startup_probe_that_have_ceased_excuse_no_pod(probe, others_last_missed, cause):
+    job = new_job()
+    now = job.run(240, 240)
+    for pod in job.others:
+        job.tell(pod, now - others_last_missed, "Unhealthy", "Startup probe failed: connection refused")
+    job.tell(job.victim, now, "Unhealthy", f"{probe.title()} probe failed: connection refused")
+    job.tell(job.victim, now, "Killing", f"Container main failed {probe} probe, will be restarted")
+    job.wait(30, 30)
+    one_dies(job, 137)
+    assert answer(job) == (cause, [job.victim.node.name] * (cause == "pod"))

@@ -20,6 +20,8 @@ from tpuguard.slice.incident import (
 
 # A process whose connection breaks fails within this. Those that notice later time out together.
 _FELT_WITHIN = timedelta(seconds=30)
+# A pod that keeps failing its probe misses it at least this often.
+_PROBED_WITHIN = timedelta(minutes=2)
 
 
 def own_cause(incident: Incident) -> Outcome | None:
@@ -44,8 +46,14 @@ def _not_alone(first: Fact, incident: Incident) -> Outcome | None:
     """The first pod with a sign that spreads is not to blame if others showed it, or if it was waiting."""
     if not first.sign.spreads:
         return None
-    signs = (f for f in incident.attempt.facts if f.sign.kind == first.sign.kind)
-    near = (f for f in signs if -INCIDENT_GAP < f.time - first.time < LONGEST_WAIT)
+    signs = [f for f in incident.attempt.facts if f.sign.kind == first.sign.kind]
+    # Every pod misses its startup probe until it is up, so misses that ceased well before do not count.
+    # A kubelet soon stops reporting repeats, so they are compared with the last that it reported of this pod.
+    own = (f.time for f in signs if f.place == first.place and f.sign is not first.sign)
+    last_miss = max(
+        (time for time in own if timedelta() <= first.time - time < INCIDENT_GAP), default=first.time
+    )
+    near = (f for f in signs if last_miss - _PROBED_WITHIN < f.time < first.time + LONGEST_WAIT)
     alike = one_each((first, *(f for f in near if f.time <= incident.left_at.get(f.node, NEVER))))
     if len(alike) > 1:
         cause = incident.are_many(alike) and first.sign.if_alike
