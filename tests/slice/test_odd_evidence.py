@@ -66,3 +66,23 @@ def test_misses_of_a_startup_probe_that_have_ceased_excuse_no_pod(probe, others_
     job.wait(30, 30)
     one_dies(job, 137)
     assert answer(job) == (cause, [job.victim.node.name] * (cause == "pod"))
+
+
+def test_a_crash_explains_a_host_that_never_opened_its_chips_after_a_long_import():
+    job = new_job()
+    job.create()
+    job.launch(job.others)
+    job.place(job.victim, job.time)
+    job.start(job.victim, job.time + 2, opens=False)
+    crash(job.victim.node, job.wait(120, 120))
+    job.fail({pod: pod.versions[-1][0] + 308 for pod in job.others})
+    assert answer(job) == ("host", [job.victim.node.name])
+
+
+def test_a_crash_of_minutes_ago_explains_a_lone_error_on_its_own_host():
+    job = new_job()
+    job.run()
+    crash(job.victim.node, job.time)
+    job.wait(200, 200)
+    one_dies(job, 1)
+    assert answer(job) == ("host", [job.victim.node.name])

@@ -158,7 +158,15 @@ class Incident:
             return False
         if fault.end >= self._worked_until - _HEARTBEAT_TIMEOUT:
             return False
-        return fault.sign is causes.BRIEFLY_NOT_READY or not (self._was_waiting or self.was_starting(fault))
+        if fault.sign is causes.BRIEFLY_NOT_READY:
+            return True
+        return not (self._was_waiting or self.was_starting(fault) or self._failed_alone(fault.node))
+
+    def _failed_alone(self, node: str) -> bool:
+        """Whether it began with that host's error and no other, which is too rare to be chance."""
+        return self.harm[0].node == node and [node] == [
+            error.node for error in self.of(Part.ERROR) if error.time - self.began < CLEAR_LEAD
+        ]
 
     @cached_property
     def _was_waiting(self) -> bool:
@@ -175,8 +183,11 @@ class Incident:
 
     def was_starting(self, fault: Fact) -> bool:
         """Whether the job had yet to get going on that host when the fault came, and so could wait long."""
-        starts = (f for f in self.on_node.get(fault.node, ()) if f.sign in (causes.STARTED, causes.OPENED))
-        return any(fault.time - MINUTE < each.time < self.began for each in starts)
+        facts = self.on_node.get(fault.node, ())
+        steps = [f for f in facts if f.sign in (causes.STARTED, causes.OPENED) and f.time < self.began]
+        # A process may have much to do before it opens its chips.
+        takes = MINUTE if any(step.sign is causes.OPENED for step in steps) else LONGEST_WAIT
+        return any(fault.time - takes < step.time for step in steps)
 
     def was_mended(self, fault: Fact) -> bool:
         """Whether a host's fault was over before the attempt got going, on that host and on most others."""
