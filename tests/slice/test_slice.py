@@ -293,7 +293,13 @@ def test_a_hang_alone_blames_nobody_and_is_not_called_healthy(cluster, run):
 
 @pytest.mark.parametrize(
     ("failure", "hung_at", "suspects"),
-    [("hang", 2990, ["c"]), ("hang", 2900, []), ((503, "connection refused"), 2990, [])],
+    [
+        ("hang", 2990, ["c"]),
+        ("hang", 2900, []),
+        ((503, "connection refused"), 2990, []),
+        ((503, "error trying to reach service: dial tcp 10.0.0.3:10431: i/o timeout"), 2990, ["c"]),
+        ((503, "error trying to reach service: dial tcp 10.0.0.3:10431: no route to host"), 2990, ["c"]),
+    ],
 )
 def test_a_silent_host_explains_a_hang_only_while_it_may_be_dead(cluster, ask, failure, hung_at, suspects):
     cluster.hosts["c"].failure = failure

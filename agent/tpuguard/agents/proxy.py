@@ -12,6 +12,7 @@ from tpuguard.kube.api import Fault
 from tpuguard.model.settings import USUAL_NAMESPACE, Settings
 
 SELECTOR = "app.kubernetes.io/name=tpuguard,app.kubernetes.io/component=agent"
+REFUSES = "tpuguard's pod refuses connections. It may be restarting."
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ def _why_blocked(error: ClusterError, agent: Agent) -> str | None:
     # The API server tells how its own connection failed only in words.
     cause = error.cause.lower() if error.status else ""
     if "connection refused" in cause:
-        return "tpuguard's pod refuses connections. It may be restarting."
+        return REFUSES
     if error.fault is Fault.TIMED_OUT or "timeout" in cause:
         return (
             "tpuguard did not answer in time. Its node may be down, or a NetworkPolicy or firewall may keep "

@@ -230,7 +230,7 @@ class Host(Struct, omit_defaults=True):
     # It has a status, or else the problem says why not.
     status: Status | None = None
     problem: str = ""
-    # Asking its agent failed outright. A request to a dead machine is left to time out.
+    # Asking its agent failed in a way that takes a live machine. A dead one times out, or has no route.
     turned_away: bool = False
     # Oldest first. Their times have been moved by `clock_offset`, the seconds that its clock is ahead.
     events: list[Event] = []
