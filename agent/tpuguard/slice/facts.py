@@ -106,7 +106,9 @@ def _of_the_node(host: Host) -> Iterator[Fact]:
 
 def _silence(host: Host, survey: Survey) -> Iterator[Fact]:
     if host.gone:
-        yield Fact(causes.NODE_GONE, host.node, "It ran a pod of the job, and its Node has been deleted.")
+        yield Fact(
+            causes.NODE_GONE, host.node, "It was one of the job's hosts, and its Node has been deleted."
+        )
     elif not (host.status or host.not_ready_since or survey.from_logs) and host.has_chips:
         sign = causes.SILENT if host.agent_pod else causes.NO_AGENT
         yield Fact(sign, host.node, f"Nothing is known of it: {host.problem}")
