@@ -12,7 +12,6 @@ from tpuguard.kube.api import Fault
 from tpuguard.model.settings import USUAL_NAMESPACE, Settings
 
 SELECTOR = "app.kubernetes.io/name=tpuguard,app.kubernetes.io/component=agent"
-REFUSES = "tpuguard's pod refuses connections. It may be restarting."
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,8 @@ class Answer:
     status: int = 0
     # Nothing came from the agent, as when a NetworkPolicy or a firewall is in the way.
     blocked: bool = False
+    # Its machine refused the connection, and so is alive.
+    port_closed: bool = False
 
     @property
     def forbidden(self) -> bool:
@@ -100,7 +101,8 @@ class Proxy:
                 return refusal
             blocked = _why_blocked(error, agent)
             problem = blocked or _problem(error, path)
-            return Answer(agent, problem=problem, status=error.status, blocked=bool(blocked))
+            closed = _port_is_closed(error)
+            return Answer(agent, None, problem, error.status, blocked=bool(blocked), port_closed=closed)
         if not isinstance(document, dict) or document.get("version") != 1:
             return Answer(agent, problem=not_understood(path))
         return Answer(agent, document)
@@ -112,11 +114,15 @@ def ask_agents(access: Access, agents: Sequence[Agent], path: str) -> Iterator[A
     return fan_out(lambda agent: proxy.ask(agent, path), agents, at_once=32, progress="Asking the agents")
 
 
-def _why_blocked(error: ClusterError, agent: Agent) -> str | None:
+def _port_is_closed(error: ClusterError) -> bool:
     # The API server tells how its own connection failed only in words.
+    return bool(error.status) and "connection refused" in error.cause.lower()
+
+
+def _why_blocked(error: ClusterError, agent: Agent) -> str | None:
+    if _port_is_closed(error):
+        return "tpuguard's pod refuses connections. It may be restarting."
     cause = error.cause.lower() if error.status else ""
-    if "connection refused" in cause:
-        return REFUSES
     if error.fault is Fault.TIMED_OUT or "timeout" in cause:
         return (
             "tpuguard did not answer in time. Its node may be down, or a NetworkPolicy or firewall may keep "

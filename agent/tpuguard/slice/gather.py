@@ -9,7 +9,7 @@ from statistics import median
 import msgspec
 
 from tpuguard.agents.access import Access, ClusterError
-from tpuguard.agents.proxy import REFUSES, Proxy, not_understood
+from tpuguard.agents.proxy import Proxy, not_understood
 from tpuguard.agents.rounds import Visit, visit_all
 from tpuguard.model.events import Kind
 from tpuguard.slice.causes import LOST_AFTER
@@ -68,7 +68,7 @@ def _visit(proxy: Proxy, scope: Scope, name: str, since: float, most_events: int
         host.status = msgspec.convert(answer.document, Status)
     except ValueError:
         host.problem = answer.problem or not_understood("/status")
-        host.turned_away = answer.problem == REFUSES or not answer.blocked
+        host.turned_away = answer.port_closed or not answer.blocked
         failure = replace(answer, document=None, problem=host.problem)
         return _Visit(host, failure=failure if answer.forbidden or not host.not_ready_since else None)
 

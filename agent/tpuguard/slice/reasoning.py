@@ -27,7 +27,7 @@ def explain(incident: Incident) -> Outcome:
             return outcome
     telling = incident.of(Part.ECHO) or incident.of(Part.ERROR) or incident.harm
     same = one_each(fact for fact in telling if fact.sign is telling[0].sign)
-    why = "no host shows a cause of its own"
+    why = "no host showed a cause of its own when the trouble began"
     if unwatched := [host.node for host in incident.unwatched]:
         why += f", but no agent can say what happened on {some_of(unwatched)}"
     return Outcome(Cause.UNKNOWN, same, missing=why)
