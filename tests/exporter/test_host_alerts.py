@@ -130,21 +130,40 @@ def test_fewer_chips_than_the_node_should_have(make_rig, generation, label, stat
     assert rig.alerts("ChipMissing") == states
 
 
-@pytest.mark.parametrize("mount", ["proc", "sys"])
-@pytest.mark.parametrize("alert", ["VbarAgentMissing", "LeftoverHolder", "ChipUnbound", "ChipMissing"])
-def test_losing_sight_of_the_host_is_no_all_clear(make_rig, alert, mount):
+def broken_host(make_rig):
     rig = without_vbar_agent(make_rig)
     tell(rig, this_node=node_object(labels={f"{GKE}gke-accelerator-count": "8"}))
     start(rig, cgroup=UNKNOWN_POD)
     rig.host.devices[0].unbind()
-    rig.run(400)
-    assert rig.alerts(alert) == ["firing"]
+    return rig
+
+
+def host_short_of_memory(make_rig):
+    rig = make_rig()
+    start(rig)
+    rig.host.set_vbar_agent_memory(149 << 20)
+    return rig
+
+
+@pytest.mark.parametrize("mount", ["proc", "sys"])
+@pytest.mark.parametrize(
+    ("make_host", "names"),
+    [
+        (broken_host, ["VbarAgentMissing", "LeftoverHolder", "ChipUnbound", "ChipMissing"]),
+        (host_short_of_memory, ["VbarAgentMemoryHigh", "MetricsHeld"]),
+        (lambda make_rig: make_rig(chips=0), ["NoChips"]),
+    ],
+)
+def test_losing_sight_of_the_host_is_no_all_clear(make_rig, make_host, names, mount):
+    rig, firing = make_host(make_rig), {name: ["firing"] for name in names}
+    rig.run(700)
+    assert {name: rig.alerts(name) for name in names} == firing
     hidden = (rig.host.root / mount).rename(rig.host.root / "hidden")
     rig.run(400)
     assert rig.alerts("AgentBlind") == ["firing"]
     hidden.rename(rig.host.root / mount)
     rig.run(400)
-    assert rig.alerts(alert) == ["firing"]
+    assert {name: rig.alerts(name) for name in names} == firing
 
 
 def test_a_bad_link_is_remembered_after_its_job_until_a_reading_clears_it(rig):

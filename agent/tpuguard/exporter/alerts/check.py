@@ -32,10 +32,11 @@ class Check:
     relearned: Callable[[Snapshot, float], bool] | None = None
 
     def may_clear(self, applied_at: float, snapshot: Snapshot) -> bool:
-        since, policy = (
-            snapshot.started_at if self.undecided is never else snapshot.watched_since,
-            snapshot.policy,
-        )
+        needs_the_host, policy = self.undecided is not never, snapshot.policy
+        # Without /proc or /sys a fault is merely out of sight.
+        if needs_the_host and snapshot.look.unreadable:
+            return False
+        since = snapshot.watched_since if needs_the_host else snapshot.started_at
         if applied_at >= since:
             return True
         if self.relearned:

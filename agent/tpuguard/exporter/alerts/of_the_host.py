@@ -37,8 +37,7 @@ def _vbar_agent_missing(snapshot: Snapshot) -> str | None:
 def _vbar_agent_undecided(snapshot: Snapshot) -> bool:
     unseen_for = _vbar_agent_unseen_for(snapshot)
     delay = alerts.VBAR_AGENT_MISSING.delay_intervals * snapshot.policy.interval
-    cannot_look = snapshot.sensor.problem or snapshot.look.unreadable
-    return bool(cannot_look) or (unseen_for is not None and unseen_for < delay)
+    return bool(snapshot.sensor.problem) or (unseen_for is not None and unseen_for < delay)
 
 
 def _orphans(snapshot: Snapshot) -> Iterator[tuple[Holder, str, float]]:
@@ -62,10 +61,6 @@ def _leftover_holders(snapshot: Snapshot) -> dict[str, Finding]:
         for holder, what, seconds in _orphans(snapshot)
         if seconds >= alerts.LEFTOVER_HOLDER.delay_intervals * snapshot.policy.interval
     }
-
-
-def _chips_unseen(snapshot: Snapshot) -> bool:
-    return bool(snapshot.sensor.problem) or snapshot.look.lacks_sysfs
 
 
 def _chip_unbound(snapshot: Snapshot) -> str | None:
@@ -104,7 +99,7 @@ def fault_suspected(snapshot: Snapshot) -> bool:
 HOST_CHECKS = (
     Check(alerts.VBAR_AGENT_MISSING, _vbar_agent_missing, undecided=_vbar_agent_undecided, relearned=at_once),
     Check(alerts.LEFTOVER_HOLDER, _leftover_holders),
-    Check(alerts.CHIP_UNBOUND, _chip_unbound, undecided=_chips_unseen, relearned=at_once),
-    Check(alerts.CHIP_MISSING, _chip_missing, undecided=_chips_unseen),
+    Check(alerts.CHIP_UNBOUND, _chip_unbound, relearned=at_once),
+    Check(alerts.CHIP_MISSING, _chip_missing),
     Check(alerts.ICI_LINK_UNHEALTHY, _bad_links, undecided=links_undecided),
 )
