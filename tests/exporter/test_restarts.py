@@ -264,6 +264,35 @@ def test_a_vbar_agent_that_was_replaced_while_procfs_was_lost_is_a_crash(halves,
     assert [span(each) for each in halves.events("vbar_agent_crash")] == [pytest.approx((100, 200), abs=2)]
 
 
+@pytest.mark.parametrize(("mounts", "earliest"), [(["sys"], 400), (["sys", "proc"], 100)])
+def test_a_crash_while_sysfs_is_lost_is_dated_as_well_as_procfs_allows(halves, mounts, earliest):
+    root = halves.host.root
+    halves.run(100)
+    for name in mounts:
+        (root / name).rename(root / f"hidden-{name}")
+    halves.run(300)
+    for name in mounts:
+        (root / f"hidden-{name}").rename(root / name)
+    halves.host.kill_vbar_agent()
+    halves.run(20)
+    found = [span(each) for each in halves.events("vbar_agent_crash")]
+    assert found == [pytest.approx((earliest, 400), abs=2)]
+
+
+def test_a_crash_while_the_pods_are_unknown_is_not_dated_at_their_return(make_halves):
+    halves = make_halves(holders="pods")
+    tell(halves, vbar_pod())
+    halves.run(100)
+    halves.kill_exporter()
+    halves.run(300)
+    tell(halves, ended(137, restarted=True))
+    halves.start_exporter()
+    halves.run(20)
+    [(earliest, time)] = map(span, halves.events("vbar_agent_crash"))
+    # The sensor believes the last list of pods for three intervals.
+    assert earliest < 200 < 400 < time
+
+
 @pytest.mark.parametrize(("late", "gaps"), [(10, []), (300, [(0, 300)])])
 def test_the_time_before_the_first_look_is_a_gap_if_it_is_long(halves, late, gaps):
     halves.kill_sensor()

@@ -132,7 +132,7 @@ def _with_new_ends(ledger: Ledger, report: Report, cluster: Cluster, now: float)
     if not look.vbar_agent:
         return ledger
     run = _placed(replace(running, process=look.vbar_agent) if running else Run(look.vbar_agent), cluster)
-    seen_at = readings.sighted_at if look.unreadable else look.time
+    seen_at = readings.sighted_at if look.vbar_agent_unknown else look.time
     return replace(ledger, running=_presumed(run, ledger, cluster), seen_at=seen_at)
 
 

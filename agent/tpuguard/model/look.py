@@ -188,7 +188,7 @@ class Look:
     lacks_sysfs: bool = False
     # The blindness is that procfs cannot be read, so a job that still runs shows no holder.
     lacks_procfs: bool = False
-    # The search for the vBAR agent failed, so that none was found says nothing.
+    # The vBAR agent could not be looked for, so `vbar_agent` is only what was last known.
     vbar_agent_unknown: bool = False
 
     @functools.cached_property
@@ -202,7 +202,7 @@ class Look:
 
     @property
     def unreadable(self) -> bool:
-        """Whether jobs and the vBAR agent could come and go unseen. `vbar_agent` is then the last known."""
+        """Whether jobs and faults could come and go unseen."""
         return self.lacks_sysfs or self.lacks_procfs
 
     @property

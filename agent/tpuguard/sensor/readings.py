@@ -35,7 +35,7 @@ def after_look(readings: Readings, before: Gate, after: Gate) -> Readings:
     memory = look.vbar_agent and look.vbar_agent.memory
     if memory and memory.working_set > (tally.vbar_agent_peak_bytes or 0):
         tally = replace(tally, vbar_agent_peak_bytes=memory.working_set)
-    seen_at = readings.sighted_at if before.look.unreadable else before.look.time
+    seen_at = readings.sighted_at if before.look.vbar_agent_unknown else before.look.time
     readings = replace(
         readings,
         tally=tally,
@@ -104,7 +104,7 @@ def _accept(readings: Readings, attempt: Attempt, gate: Gate, backend: BackendTr
 
 
 def _after_change(readings: Readings, before: Gate, after: Gate, seen_at: float) -> Readings:
-    """`seen_at` is the time of the last look before this one that could read the host."""
+    """`seen_at` is a time, as late as is known, at which the vBAR agent of `before` was still running."""
     look, tally = after.look, readings.tally
     earlier = {device.address: device for device in before.look.devices}
     resets = sum(_resets(earlier.get(device.address, device), device) for device in look.devices)

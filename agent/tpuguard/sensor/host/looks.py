@@ -75,6 +75,7 @@ class Host:
         if self._pods:
             self._pods.directions = directions
         vbar_agent, corruption_at = self._vbar_agent(time), self.plugin_log.error_at
+        unknown = directions.pods is None if self._pods else self._watch.unsure
         try:
             if self._may_read_vbar and isinstance(heard, Directions):
                 self._settle_lock(observing=heard.observe_only)
@@ -82,14 +83,14 @@ class Host:
             devices = self._chips.read()
         except (OSError, ValueError) as error:
             look = Look(time, (), f"cannot read sysfs: {error}", vbar_agent, self._lock.state, corruption_at)
-            return replace(look, lacks_sysfs=True), heard
+            return replace(look, lacks_sysfs=True, vbar_agent_unknown=unknown), heard
         try:
             devices, blindness = self._holders.recheck(devices)
         except (OSError, ValueError) as error:
             look = Look(time, devices, None, vbar_agent, self._lock.state, corruption_at)
-            return self._without_procfs(look, error), heard
+            return self._without_procfs(replace(look, vbar_agent_unknown=unknown), error), heard
         look = Look(time, devices, blindness, vbar_agent, self._lock.state, corruption_at)
-        return (replace(look, vbar_agent_unknown=True) if self._watch.unsure else look), heard
+        return (replace(look, vbar_agent_unknown=True) if unknown else look), heard
 
     def _settle_lock(self, *, observing: bool) -> None:
         """An agent that only observes must not keep a real reader waiting, once its own last read is over."""

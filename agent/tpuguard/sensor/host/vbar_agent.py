@@ -26,17 +26,16 @@ class VbarAgentWatch:
         self._lost_at = -math.inf
         # The pids that could not be examined. They are tried again at every look.
         self._unread: set[int] = set()
-        # The last read found no process, and may have missed it.
+        # The last read may have missed the process, or its end.
         self.unsure = False
 
     def read(self, now: float) -> VbarAgent | None:
         # A procfs that fails says nothing about the process, so it must not look like a crash.
         try:
             self._follow(now)
-            failed = bool(self._unread)
+            self.unsure = bool(self._unread) and self._process is None
         except OSError:
-            failed = True
-        self.unsure = failed and self._process is None
+            self.unsure = True
         if self._process is None:
             return None
         memory = self._cgroup.read() if self._cgroup else None
