@@ -40,7 +40,7 @@ def _timed(action: Callable[[], object], times: int, pause: float = 0.0) -> list
 
 def _looks(root: Path, processes: int) -> Iterator[Row]:
     with contextlib.closing(Agent(Settings(host_root=root), emit=lambda _: None)) as agent:
-        assert agent.sensor.host.look()[0].job_running
+        assert agent.sensor.host.look()[0].holders
         yield f"A steady look, {processes:,} processes", _timed(agent.sensor.host.look, 2000)
     procfs = Procfs(root)
     yield "Peer: a walk of all their descriptors", _timed(lambda: find_openers(procfs, procfs.pids()), 10)

@@ -209,7 +209,3 @@ class Look:
     def lacks_vbar_agent(self) -> bool:
         """No job starts on a v6e host without it. Whether other generations need one is not known."""
         return not self.vbar_agent and any(device.generation.name == "v6e" for device in self.devices)
-
-    @property
-    def job_running(self) -> bool:
-        return bool(self.holders) and not any(holder.exiting for holder in self.holders)
