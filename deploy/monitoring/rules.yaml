@@ -26,6 +26,58 @@ groups:
     labels:
       service: tpuguard
       severity: warning
+  - alert: SensorDown
+    annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
+      description: The sensor on {{ $labels.node }} has stopped reporting, so there
+        are no host metrics and no crash is noticed.
+      runbook_url: docs/runbook.md#sensordown
+      summary: tpuguard's sensor is not running, or is stuck.
+    expr: |
+      (
+        group by (project_id, location, cluster, node) (
+          label_replace(label_join(last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+        )
+      )
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      topk by (project_id, location, cluster, node) (1,
+        timestamp(ALERTS{service="tpuguard", alertname="SensorDown"}) > time() - 75
+        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
+      )
+      or on (project_id, location, cluster, node) (
+        group by (project_id, location, cluster, node) (
+          label_replace(label_join(last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+        )
+      )
+    for: 10m
+    labels:
+      service: tpuguard
+      severity: warning
+  - alert: AgentBlind
+    annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
+      description: tpuguard on {{ $labels.node }} is blind, so it makes no read.
+      runbook_url: docs/runbook.md#agentblind
+      summary: tpuguard cannot see the chips or their holders.
+    expr: |
+      (
+        group by (project_id, location, cluster, node) (
+          label_replace(label_join(last_over_time(tpuguard_hold{reason="blind"}[75s]) == 1 unless on (project_id, location, cluster, job, instance, pod) last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+        )
+      )
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      topk by (project_id, location, cluster, node) (1,
+        timestamp(ALERTS{service="tpuguard", alertname="AgentBlind"}) > time() - 75
+        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
+      )
+    for: 10m
+    labels:
+      service: tpuguard
+      severity: warning
   - expr: |
       1 + (max by (project_id, location, cluster, node) (
         label_replace(label_join(last_over_time(up{job=~".*tpuguard.*"}[75s]) == 0
@@ -212,6 +264,30 @@ groups:
     labels:
       service: tpuguard
       severity: warning
+  - alert: NoChips
+    annotations:
+      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
+        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
+        `\$0` }}{{ else }}tpuguard status{{ end }}'
+      description: '{{ $labels.node }} has no PCI device that tpuguard knows as a
+        TPU.'
+      runbook_url: docs/runbook.md#nochips
+      summary: tpuguard finds no TPU on a node.
+    expr: |
+      (
+        group by (project_id, location, cluster, node) (
+          label_replace(label_join(last_over_time(tpuguard_hold{reason="no_chips"}[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+        )
+      )
+      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
+      topk by (project_id, location, cluster, node) (1,
+        timestamp(ALERTS{service="tpuguard", alertname="NoChips"}) > time() - 75
+        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
+      )
+    for: 10m
+    labels:
+      service: tpuguard
+      severity: warning
   - alert: IciLinkUnhealthy
     annotations:
       command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
@@ -381,94 +457,6 @@ groups:
       clamp_min(topk by (project_id, location, cluster, workload_namespace, workload_jobset, workload_job, slurm_job) (3, (avg_over_time(node:tpu_tensorcore_utilization_ratio:avg[5m]) and topk by (project_id, location, cluster, node) (1, last_over_time(node:tpu_tensorcore_utilization_ratio:avg[45s])))), 0.01)
       / on (project_id, location, cluster, workload_namespace, workload_jobset, workload_job, slurm_job) group_left () clamp_min(last_over_time(workload:tpu_tensorcore_utilization_ratio:median5m[45s]), 0.01)
     record: node:tpu_tensorcore_utilization_vs_jobset:top3
-- interval: 30s
-  name: tpuguard-holds
-  rules:
-  - expr: |
-      group by (project_id, location, cluster, node, reason) (
-        label_replace(label_join(last_over_time(tpuguard_hold[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
-      )
-      * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
-    record: node:tpuguard_hold:info
-  - expr: |
-      count by (project_id, location, cluster, node_pool, reason) (
-        topk by (project_id, location, cluster, node, reason) (1, last_over_time(node:tpuguard_hold:info[45s]))
-      )
-    record: node_pool:tpuguard_hold:count
-  - expr: |
-      group by (project_id, location, cluster, node) (
-        label_replace(label_join(last_over_time(tpuguard_sensor_up[75s]) == 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
-      )
-    record: node:tpuguard_sensor_down:info
-  - alert: SensorDown
-    annotations:
-      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
-        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
-        `\$0` }}{{ else }}tpuguard status{{ end }}'
-      description: The sensor on {{ $labels.node }} has stopped reporting, so there
-        are no host metrics and no crash is noticed.
-      runbook_url: docs/runbook.md#sensordown
-      summary: tpuguard's sensor is not running, or is stuck.
-    expr: |
-      (
-        group by (project_id, location, cluster, node) (last_over_time(node:tpuguard_sensor_down:info[45s]))
-      )
-      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
-      topk by (project_id, location, cluster, node) (1,
-        timestamp(ALERTS{service="tpuguard", alertname="SensorDown"}) > time() - 75
-        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      )
-      or on (project_id, location, cluster, node) (
-        group by (project_id, location, cluster, node) (last_over_time(node:tpuguard_sensor_down:info[45s]))
-      )
-    for: 10m
-    labels:
-      service: tpuguard
-      severity: warning
-  - alert: AgentBlind
-    annotations:
-      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
-        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
-        `\$0` }}{{ else }}tpuguard status{{ end }}'
-      description: tpuguard on {{ $labels.node }} is blind, so it makes no read.
-      runbook_url: docs/runbook.md#agentblind
-      summary: tpuguard cannot see the chips or their holders.
-    expr: |
-      (
-        group by (project_id, location, cluster, node) (last_over_time(node:tpuguard_hold:info{reason="blind"}[45s]))
-        unless on (project_id, location, cluster, node) last_over_time(node:tpuguard_sensor_down:info[45s])
-      )
-      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
-      topk by (project_id, location, cluster, node) (1,
-        timestamp(ALERTS{service="tpuguard", alertname="AgentBlind"}) > time() - 75
-        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      )
-    for: 10m
-    labels:
-      service: tpuguard
-      severity: warning
-  - alert: NoChips
-    annotations:
-      command: '{{ if or $labels.node_pool $labels.workload_namespace }}kubectl tpuguard
-        doctor {{ $labels.node | reReplaceAll `[[:cntrl:]]` `?` | reReplaceAll `[^\w.-]`
-        `\$0` }}{{ else }}tpuguard status{{ end }}'
-      description: '{{ $labels.node }} has no PCI device that tpuguard knows as a
-        TPU.'
-      runbook_url: docs/runbook.md#nochips
-      summary: tpuguard finds no TPU on a node.
-    expr: |
-      (
-        group by (project_id, location, cluster, node) (last_over_time(node:tpuguard_hold:info{reason="no_chips"}[45s]))
-      )
-      % on (project_id, location, cluster, node) group_left (node_pool, workload_namespace, workload_jobset)
-      topk by (project_id, location, cluster, node) (1,
-        timestamp(ALERTS{service="tpuguard", alertname="NoChips"}) > time() - 75
-        or on (project_id, location, cluster, node) timestamp(node:tpuguard_context:info)
-      )
-    for: 10m
-    labels:
-      service: tpuguard
-      severity: warning
 - interval: 30s
   name: tpuguard-hosts
   rules:
@@ -776,6 +764,17 @@ groups:
 - interval: 30s
   name: tpuguard-reads
   rules:
+  - expr: |
+      group by (project_id, location, cluster, node, reason) (
+        label_replace(label_join(last_over_time(tpuguard_hold[75s]) == 1, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")
+      )
+      * on (project_id, location, cluster, node) group_left (node_pool) topk by (project_id, location, cluster, node) (1, timestamp(node:tpuguard_context:info)) ^ 0
+    record: node:tpuguard_hold:info
+  - expr: |
+      count by (project_id, location, cluster, node_pool, reason) (
+        topk by (project_id, location, cluster, node, reason) (1, last_over_time(node:tpuguard_hold:info[45s]))
+      )
+    record: node_pool:tpuguard_hold:count
   - expr: |
       sum by (project_id, location, cluster, node_pool, outcome) (
         label_replace(label_join(rate(tpuguard_reads_total[5m]) > 0, "target", ";", "node", "instance"), "node", "$1", "target", ";(.+?)(?::[^:]+)?")

@@ -1,6 +1,7 @@
-# tpuguard itself is absent, has no reading, or is in a job's way.
+# tpuguard itself is absent, cannot see, or is in a job's way.
 {{- $agents := include "withNode" `last_over_time(tpuguard_build_info[$max_age])` }}
 {{- $tpuNodes := `last_over_time(kube_node_status_allocatable{resource="google_com_tpu"}[$max_age]) > 0` }}
+{{- $sensorDown := `last_over_time(tpuguard_sensor_up[$max_age]) == 0` }}
 perNode: true
 rules:
   # The agent decides, so that its log and this rule agree. Of two agents on a node, one must still read.
@@ -12,6 +13,29 @@ rules:
       min by ({{ .node }}) (
         {{ include "withNode" `last_over_time(tpuguard_metrics_held[$max_age])` }}
       ) == 1
+
+  - alert: SensorDown
+    severity: warning
+    next: [doctor]
+    summary: tpuguard's sensor is not running, or is stuck.
+    description: The sensor on <node> has stopped reporting, so there are no host metrics and no crash is noticed.
+    evenIfUnknown: true
+    expr: |
+      group by ({{ .node }}) (
+        {{ include "withNode" $sensorDown }}
+      )
+
+  # An agent without its sensor is blind too. That is left to SensorDown, unless SensorDown is off.
+  {{- $explained := ternary (printf " unless on (%s) %s" .target $sensorDown) "" .alerts.SensorDown.enabled }}
+  - alert: AgentBlind
+    severity: warning
+    next: [doctor]
+    summary: tpuguard cannot see the chips or their holders.
+    description: tpuguard on <node> is blind, so it makes no read.
+    expr: |
+      group by ({{ .node }}) (
+        {{ include "withNode" (print `last_over_time(tpuguard_hold{reason="blind"}[$max_age]) == 1` $explained) }}
+      )
 
   # Either a target that fails its scrapes, or a TPU node with no target. The second compares node names, so
   # it is left out where agents report and none bears a node's name. A preempted node is not ready.

@@ -26,6 +26,16 @@ rules:
       )
       or {{ printf .fromAgent "ChipMissing" }}
 
+  - alert: NoChips
+    severity: warning
+    next: [doctor]
+    summary: tpuguard finds no TPU on a node.
+    description: <node> has no PCI device that tpuguard knows as a TPU.
+    expr: |
+      group by ({{ .node }}) (
+        {{ include "withNode" `last_over_time(tpuguard_hold{reason="no_chips"}[$max_age]) == 1` }}
+      )
+
   # These two look back, or a job that keeps restarting over the fault would keep resetting their wait.
   - alert: IciLinkUnhealthy
     severity: warning
