@@ -34,6 +34,8 @@ def node(_tpu_node):
     release.uninstall()
     _tpu_node.inject("")
     _tpu_node.stop_jobs()
+    # Every test's job has the same name, so `slice` would rightly hold this test's crashes against the next.
+    kubectl("delete", "--raw", "/api/v1/namespaces/default/events")
 
 
 @pytest.fixture(scope="session")
