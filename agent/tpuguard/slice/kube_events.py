@@ -155,7 +155,8 @@ def _never_ran(events: Sequence[KubeEvent]) -> set[KubeEvent]:
     """Each scheduling of a pod after which its kubelet neither started nor stopped a main container."""
     waiting: dict[JobId, KubeEvent] = {}
     found = set()
-    for each in sorted(events, key=lambda e: (e.last, e.reason != "Scheduled")):
+    # The scheduler gives microseconds and the kubelet whole seconds, so a quick start can seem to come first.
+    for each in sorted(events, key=lambda e: (e.last.replace(microsecond=0), e.reason != "Scheduled")):
         if each.reason == "Scheduled":
             waiting[each.object] = each
             found.add(each)
