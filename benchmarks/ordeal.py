@@ -6,15 +6,13 @@ import json
 import os
 import signal
 import socket
-import threading
 import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.processes import TPUGUARD, get, start, until
+from benchmarks.processes import TPUGUARD, during_a_read, get, start, until
 from tpuguard.sim.host import SimHost
 from tpuguard.sim.node import SimNode, play
-from tpuguard.sim.vbar import SimVbar
 
 INTERVAL = 0.2
 CLIENTS = 200
@@ -37,19 +35,6 @@ def _crowd(stack: contextlib.ExitStack, port: int) -> None:
     for number in range(CLIENTS):
         client = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
         client.sendall((b"", b"GET /metrics HTTP/1.1\r\nHo", b"GET /metrics HTTP/1.0\r\n\r\n")[number % 3])
-
-
-def _stop_during_a_read(pid: int, vbar: SimVbar) -> None:
-    """At any other time a read may be on its way out, and such a one cannot be called back."""
-    usual, stopped = vbar.sleep, threading.Event()
-
-    def stop(_seconds: float) -> None:
-        vbar.sleep = usual
-        os.kill(pid, signal.SIGSTOP)
-        stopped.set()
-
-    vbar.sleep = stop
-    until(stopped.is_set)
 
 
 def run(root: Path, stopped_seconds: float) -> dict[str, bool]:
@@ -89,7 +74,8 @@ def run(root: Path, stopped_seconds: float) -> dict[str, bool]:
                 until(busy)
                 probes += [get(f"{url}/healthz"), get(f"{url}/readyz")]
                 if stop:
-                    _stop_during_a_read(agent.pid, node.vbar)
+                    # At any other time a read may be on its way out, and such a one cannot be called back.
+                    during_a_read(node, lambda: agent.send_signal(signal.SIGSTOP))
                 play(host.crash(job))
                 if stop:
                     time.sleep(stopped_seconds)

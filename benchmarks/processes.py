@@ -9,7 +9,10 @@ import time
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from tpuguard.sim.node import SimNode
 
 T = TypeVar("T")
 
@@ -34,6 +37,19 @@ def until(check: Callable[[], T], seconds: float = 120) -> T:
         if time.monotonic() > deadline:
             raise TimeoutError(f"not so after {seconds}s")
         time.sleep(0.05)
+
+
+def during_a_read(node: "SimNode", action: Callable[[], object]) -> int:
+    """Acts while the vBAR agent has a request, so that no other is on its way. Returns that read's number."""
+    usual, numbers = node.vbar.sleep, list[int]()
+
+    def act(_seconds: float) -> None:
+        node.vbar.sleep = usual
+        action()
+        numbers.append(len(node.host.journal.reads()) + 1)
+
+    node.vbar.sleep = act
+    return until(lambda: numbers, 30)[0]
 
 
 def get(url: str, timeout: float = 20) -> str:

@@ -9,9 +9,10 @@ import subprocess
 
 import pytest
 
+from benchmarks.processes import during_a_read
 from tests.support.api_server import node as node_object
 from tests.support.needs import need_program
-from tests.support.process import PATIENT, AgentProcess, assert_refused, during_a_read, eventually, tpuguard
+from tests.support.process import PATIENT, AgentProcess, assert_refused, eventually, tpuguard
 from tests.support.rig import BUSY, least_gap
 from tpuguard.model import recording
 from tpuguard.model.samples import ReadError

@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from tests.support.process import during_a_read, eventually, patched
+from benchmarks.processes import during_a_read
+from tests.support.process import eventually, patched
 from tests.support.rig import least_gap
 from tpuguard.model.settings import Endpoint, Settings
 from tpuguard.run import Agent

@@ -17,6 +17,9 @@ VALUES = {
     "allowFastPolling": True,
 }
 
+# The image has no libtpu. This has its module's name, and fails the test if a call reaches it.
+SDK = "import types; tpumonitoring = types.SimpleNamespace(get_metric=lambda name: 1 / 0)"
+
 GATEWAY_SOCKET = "unix:///run/tpuguard/gateway.sock"
 GATEWAY_CLIENT = """
 import sys, grpc

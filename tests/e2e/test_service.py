@@ -7,15 +7,13 @@ import sys
 import pytest
 
 from tests.e2e.kubectl import Pod, container, get, run, until
-from tests.e2e.release import GATEWAY_CLIENT, install, uninstall
+from tests.e2e.release import GATEWAY_CLIENT, SDK, install, uninstall
 from tests.support.chart import ROOT
 from tpuguard.wire.vbar_pb2 import HostMetrics
 
 HOST = "tpuguard-gateway.tpuguard.svc"
 # The base image's own Python, which knows nothing of tpuguard.
 PYTHON = "/usr/local/bin/python"
-# The image has no libtpu. This has its module's name, and fails the test if a call reaches it.
-SDK = "import types; tpumonitoring = types.SimpleNamespace(get_metric=lambda name: 1 / 0)"
 POLL = """
 import json, time
 from libtpu.sdk import tpumonitoring

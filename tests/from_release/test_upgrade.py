@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from tests.e2e.kubectl import get, kubectl, run, until
-from tests.e2e.release import GATEWAY_SOCKET, REPOSITORY, TAG, AgentPod, helm, install
+from tests.e2e.release import GATEWAY_SOCKET, REPOSITORY, SDK, TAG, AgentPod, helm, install
 from tests.support.process import DIRECT, LISTEN
 from tests.support.rig import BUSY
 
@@ -38,8 +38,6 @@ SETTINGS = (
     "kubernetes.nodeCondition=true",
     "sliceRole.create=true",
 )
-# The image has no libtpu. This has its module's name, and fails the job if a call reaches it.
-SDK = "import types; tpumonitoring = types.SimpleNamespace(get_metric=lambda name: 1 / 0)"
 POLL = """
 import time, tpuguard_job
 tpuguard_job.install()

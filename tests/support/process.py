@@ -34,19 +34,6 @@ def eventually(check, timeout=30, pause=0.05):
     return result
 
 
-def during_a_read(node, action):
-    """Acts while the vBAR agent has a request, so that no other is on its way. Returns that read's number."""
-    usual, numbers = node.vbar.sleep, []
-
-    def act(_seconds):
-        node.vbar.sleep = usual
-        action()
-        numbers.append(len(node.host.journal.reads()) + 1)
-
-    node.vbar.sleep = act
-    return eventually(lambda: numbers)[0]
-
-
 def tpuguard(*arguments, env=None, **options):
     command = [*TPUGUARD, *map(str, arguments)]
     environment = os.environ | (env or {})
